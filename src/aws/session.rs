@@ -1,0 +1,67 @@
+//! Start-up: from the cloud config and the environment to AWS clients and the cluster's identity.
+
+mod credentials;
+mod endpoint;
+mod http;
+mod identity;
+mod metadata;
+
+use std::time::Duration;
+
+use aws_config::provider_config::ProviderConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region};
+
+use self::metadata::Metadata;
+use super::Aws;
+use crate::cluster::Cluster;
+use crate::config::{CloudConfig, Service};
+
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Session {
+    pub aws: Aws,
+    pub cluster: Cluster,
+}
+
+/// Sends no request at all if the config names the region, the network and the cluster.
+pub async fn connect(config: &CloudConfig) -> anyhow::Result<Session> {
+    let http = http::Client::from_env()?;
+    let providers = ProviderConfig::without_region()
+        .with_behavior_version(Some(BehaviorVersion::latest()))
+        .with_http_client(http.clone());
+    let metadata = Metadata::new(&providers, &config.endpoints)?;
+    let region = match &config.identity.region {
+        Some(region) => region.clone(),
+        None => metadata.region().await?,
+    };
+
+    // The number of attempts is left to the SDK: 3, unless AWS_MAX_ATTEMPTS says otherwise.
+    let sdk = aws_config::defaults(BehaviorVersion::latest())
+        .region(Region::new(region.clone()))
+        .http_client(http)
+        .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_TIMEOUT).build())
+        .no_credentials()
+        .load()
+        .await;
+    let sdk = credentials::attach(sdk, providers, &metadata, config.identity.role.as_ref()).await;
+
+    let overrides = endpoint::in_region(&config.endpoints, &region);
+    macro_rules! client {
+        ($sdk:ident, $service:expr) => {{
+            let mut builder = $sdk::config::Builder::from(&sdk);
+            if let Some(entry) = overrides.iter().find(|entry| entry.service == $service) {
+                builder.set_endpoint_resolver(Some(endpoint::resolver(entry)));
+            }
+            $sdk::Client::from_conf(builder.build())
+        }};
+    }
+    let aws = Aws::new(
+        client!(aws_sdk_ec2, Service::Ec2),
+        client!(aws_sdk_elasticloadbalancing, Service::Elb),
+        client!(aws_sdk_elasticloadbalancingv2, Service::ElbV2),
+    );
+    let cluster = identity::discover(&config.identity, region, &aws, &metadata).await?;
+    tracing::info!(id = %cluster.id, region = %cluster.region, vpc = %cluster.vpc, "Serving cluster");
+    Ok(Session { aws, cluster })
+}

@@ -1,0 +1,223 @@
+//! The cloud config, as checked types that do not depend on the file's format.
+
+mod ini;
+mod keys;
+#[cfg(test)]
+mod tests;
+mod v1;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use regex_lite::Regex;
+
+/// Kubernetes' own limit for the ConfigMap or Secret that such a file comes from.
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct CloudConfig {
+    pub identity: IdentityConfig,
+    /// Where two apply to one service, the earlier wins.
+    pub endpoints: Vec<EndpointOverride>,
+    pub nodes: NodeConfig,
+    pub routes: RouteConfig,
+    pub load_balancers: LoadBalancerConfig,
+}
+
+/// Where and as whom we act. What is left out comes from the instance that we run on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IdentityConfig {
+    pub region: Option<String>,
+    pub cluster_id: Option<String>,
+    /// Whether what we create gets the `KubernetesCluster` tag too.
+    pub legacy_tag: bool,
+    pub network: Option<Network>,
+    pub role: Option<AssumedRole>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Network {
+    pub vpc: String,
+    pub fallback_subnet: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AssumedRole {
+    pub arn: String,
+    /// The account in `arn`.
+    pub account: String,
+    pub source_arn: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Ec2,
+    Elb,
+    ElbV2,
+    Metadata,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndpointOverride {
+    pub service: Service,
+    /// The only region in which it applies, if there is one.
+    pub region: Option<String>,
+    pub url: String,
+    pub signing_region: String,
+    pub signing_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum IpFamily {
+    V4,
+    V6,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeConfig {
+    /// Never empty, and no family comes twice.
+    pub ip_families: Vec<IpFamily>,
+    /// Instance types whose Nodes must not be initialised without their topology labels.
+    pub topology_critical_types: Regex,
+}
+
+impl Default for NodeConfig {
+    fn default() -> Self {
+        let types = Regex::new(r"^(hpc|trn|p)[0-9]+[a-z]*(-[a-z0-9]+)?(\.[0-9a-z]*)$").expect("a valid pattern");
+        Self { ip_families: vec![IpFamily::V4], topology_critical_types: types }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RouteConfig {
+    /// Empty means that they are found by the cluster's tag.
+    pub tables: Vec<String>,
+}
+
+/// The two modes stay text, because a wrong one fails only the Services that depend on it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoadBalancerConfig {
+    pub manage_node_rules: bool,
+    pub elb_security_group: Option<String>,
+    /// Empty or `Managed`.
+    pub nlb_security_group_mode: String,
+    /// `ServiceNodePort` or `Shared`.
+    pub health_probe_mode: String,
+    pub shared_probe_port: u16,
+    pub shared_probe_path: String,
+}
+
+impl Default for LoadBalancerConfig {
+    fn default() -> Self {
+        Self {
+            manage_node_rules: true,
+            elb_security_group: None,
+            nlb_security_group_mode: String::new(),
+            health_probe_mode: "ServiceNodePort".into(),
+            shared_probe_port: 10256,
+            shared_probe_path: "/healthz".into(),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the cloud config {path:?}")]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("the cloud config {path:?} is not valid:\n  {}", faults.join("\n  "))]
+    Invalid { path: PathBuf, faults: Vec<String> },
+}
+
+impl CloudConfig {
+    /// Reads the file, or gives the defaults if there is none. Settings that have no effect are logged as warnings.
+    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|source| ConfigError::Unreadable { path: path.into(), source })?;
+
+        let (config, findings) = Self::parse(&bytes);
+        for warning in &findings.warnings {
+            tracing::warn!("Cloud config, {warning}");
+        }
+        if findings.faults.is_empty() {
+            return Ok(config);
+        }
+        // Some other kind of file would fill the screen.
+        const SHOWN: usize = 50;
+        let mut faults: Vec<_> = findings.faults.iter().take(SHOWN).map(Finding::to_string).collect();
+        faults.extend((findings.faults.len() > SHOWN).then(|| format!("and {} more", findings.faults.len() - SHOWN)));
+        Err(ConfigError::Invalid { path: path.into(), faults })
+    }
+
+    fn parse(bytes: &[u8]) -> (Self, Findings) {
+        let mut findings = Findings::default();
+        let config = match ini_text(bytes) {
+            Ok(text) => v1::read(&text, &mut findings),
+            Err(message) => {
+                findings.faults.push(Finding { line: None, message });
+                Self::default()
+            }
+        };
+        findings.faults.sort_by_key(|finding| finding.line);
+        findings.warnings.sort_by_key(|finding| finding.line);
+        (config, findings)
+    }
+}
+
+/// The file's text with plain line ends, if it can be an INI file at all.
+fn ini_text(bytes: &[u8]) -> Result<String, String> {
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err("it is larger than 1 MiB; check that --cloud-config names the right file".into());
+    }
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or("it is not UTF-8 text; save it as UTF-8")?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+
+    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(['#', ';']));
+    let is_yaml = |line: &str| {
+        ["---", "%YAML", "{"].iter().any(|start| line.starts_with(start))
+            || line.split_once(':').is_some_and(|(key, _)| key.chars().all(char::is_alphanumeric))
+    };
+    if first.is_some_and(is_yaml) {
+        return Err("it looks like YAML or JSON, which is the format of --cloud-provider=aws/v2; \
+                    --cloud-provider=aws reads an INI file that starts with [Global]"
+            .into());
+    }
+    Ok(text)
+}
+
+#[derive(Debug)]
+struct Finding {
+    line: Option<usize>,
+    message: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(line) = self.line {
+            write!(f, "line {line}: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// All that is wrong with a file, gathered so that one edit can mend it.
+#[derive(Debug, Default)]
+struct Findings {
+    faults: Vec<Finding>,
+    warnings: Vec<Finding>,
+}
+
+impl Findings {
+    fn fault(&mut self, line: usize, message: impl Into<String>) {
+        self.faults.push(Finding { line: Some(line), message: message.into() });
+    }
+
+    fn warn(&mut self, line: usize, message: impl Into<String>) {
+        self.warnings.push(Finding { line: Some(line), message: message.into() });
+    }
+}

@@ -1,0 +1,213 @@
+//! The command line. A flag is one field here; `syntax` and `value` make clap read it as Go's pflag would.
+
+mod check;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser};
+use ipnet::IpNet;
+
+use self::value::{List, boolean, duration, integer, list, path, period, rate, workers};
+use super::Controller;
+
+/// A boolean that may be given a value. Under its own name, clap would make it a flag that takes none.
+type Switch = bool;
+
+/// The AWS cloud provider for Kubernetes on EC2: Nodes, VPC routes and load balancers.
+#[derive(Clone, Debug, Parser)]
+#[command(version, disable_version_flag = true, args_override_self = true, max_term_width = 120)]
+pub struct Flags {
+    /// The provider to run: aws
+    #[arg(long, value_name = "NAME", value_parser = Provider::parse)]
+    pub cloud_provider: Provider,
+
+    /// The cloud config file. Without one, the region, VPC and cluster ID are those of the instance that we run on
+    #[arg(long, value_name = "FILE", value_parser = path)]
+    pub cloud_config: Option<PathBuf>,
+
+    /// Controllers to run, out of cloud-node, cloud-node-lifecycle, service and route. * means all; -NAME turns one off
+    #[arg(long, value_name = "LIST", default_value = "*", value_parser = list)]
+    controllers: Vec<List>,
+
+    /// Log detail: 0 to 2 for what changes, 3 and 4 for debugging, 5 and up for everything
+    #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value = "0")]
+    pub verbosity: u32,
+
+    /// Print the version
+    #[arg(long, action = ArgAction::Version)]
+    version: (),
+
+    #[command(flatten, next_help_heading = "Kubernetes API")]
+    pub kube: KubeFlags,
+
+    #[command(flatten, next_help_heading = "Nodes")]
+    pub nodes: NodeFlags,
+
+    #[command(flatten, next_help_heading = "Routes")]
+    pub routes: RouteFlags,
+
+    #[command(flatten, next_help_heading = "Load balancers")]
+    pub services: ServiceFlags,
+
+    /// A name for the cluster. It is not the cluster ID, and selects no AWS resource
+    #[arg(long, value_name = "NAME", default_value = "kubernetes", help_heading = "Load balancers")]
+    pub cluster_name: String,
+
+    #[command(flatten, next_help_heading = "Process")]
+    process: ProcessFlags,
+
+    #[arg(skip)]
+    enabled: BTreeSet<Controller>,
+    #[arg(skip)]
+    cluster_cidrs: Vec<IpNet>,
+    #[arg(skip)]
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct KubeFlags {
+    /// How to reach the API server. With neither this nor --master, the pod's own service account is used
+    #[arg(long, value_name = "FILE", value_parser = path)]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The API server's address, in place of the one in --kubeconfig
+    #[arg(long, value_name = "URL")]
+    pub master: Option<String>,
+
+    /// Most requests a second to the API server [default: no limit]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    pub kube_api_qps: Option<f64>,
+
+    /// Requests that may go at once before the rate limit applies
+    #[arg(long, value_name = "COUNT", value_parser = integer::<u32>)]
+    pub kube_api_burst: Option<u32>,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct NodeFlags {
+    /// Most Nodes to initialise at once
+    #[arg(long, value_name = "COUNT", value_parser = workers)]
+    pub concurrent_node_syncs: Option<usize>,
+
+    /// Most Nodes whose addresses are refreshed at once [default: as --concurrent-node-syncs]
+    #[arg(long, value_name = "COUNT", value_parser = integer::<usize>)]
+    pub concurrent_node_status_updates: Option<usize>,
+
+    /// How often the addresses of Nodes are refreshed from EC2
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
+    pub node_status_update_frequency: Duration,
+
+    /// How often Nodes that are not ready are checked for a stopped or deleted instance
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = period)]
+    pub node_monitor_period: Duration,
+
+    /// How old a Node must be before it is deleted because EC2 does not know its instance
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub node_not_found_grace: Duration,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct RouteFlags {
+    /// The range of all pod addresses: one CIDR, or one of each family joined by a comma. Routes need it
+    #[arg(long, value_name = "CIDRS")]
+    cluster_cidr: Option<String>,
+
+    /// Keep a VPC route to each Node's pod CIDRs [default: true if --cluster-cidr is given]
+    #[arg(long, value_parser = boolean)]
+    configure_cloud_routes: Option<Switch>,
+
+    /// How often the route table is compared with the Nodes. A change to a Node is acted on at once
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
+    pub route_reconciliation_period: Duration,
+
+    /// No effect: kube-controller-manager assigns pod CIDRs
+    #[arg(long, default_value = "false", value_parser = boolean)]
+    allocate_node_cidrs: Switch,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct ServiceFlags {
+    /// Most Services to work on at once
+    #[arg(long, value_name = "COUNT", value_parser = workers)]
+    pub concurrent_service_syncs: Option<usize>,
+
+    /// How often each load balancer is checked for changes made outside Kubernetes [default: 0, never]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub service_resync_period: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Args)]
+struct ProcessFlags {
+    /// Elect one leader among replicas. This version needs false, and a single replica
+    #[arg(long, default_value = "true", value_parser = boolean)]
+    leader_elect: Switch,
+
+    /// The HTTPS port for health checks and metrics. This version needs 0, which turns it off
+    #[arg(long, value_name = "PORT", default_value = "10258", value_parser = integer::<u16>)]
+    secure_port: u16,
+
+    /// Run each controller as its own ServiceAccount. This version needs false
+    #[arg(long, default_value = "false", value_parser = boolean)]
+    use_service_account_credentials: Switch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provider {
+    Aws,
+}
+
+impl Provider {
+    fn parse(name: &str) -> Result<Self, &'static str> {
+        match name {
+            "aws" => Ok(Self::Aws),
+            _ => Err("the only provider in this version is aws"),
+        }
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Aws => "aws",
+        })
+    }
+}
+
+impl Flags {
+    /// Parses and checks a command line whose first word is the program's name.
+    /// As usual with clap, `--help` and `--version` come back as errors whose `use_stderr()` is false.
+    pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, clap::Error> {
+        let command = Self::command().mut_args(syntax::let_booleans_stand_alone);
+        let args = syntax::normalise(&command, args.into_iter().map(Into::into)).map_err(|fault| refusal(&[fault]))?;
+        let mut flags = Self::from_arg_matches(&command.try_get_matches_from(args)?)?;
+        let faults = flags.check();
+        if faults.is_empty() { Ok(flags) } else { Err(refusal(&faults)) }
+    }
+
+    pub fn enabled(&self, controller: Controller) -> bool {
+        self.enabled.contains(&controller)
+    }
+
+    /// The networks of `--cluster-cidr`. Empty while the route controller is off.
+    pub fn cluster_cidrs(&self) -> &[IpNet] {
+        &self.cluster_cidrs
+    }
+
+    /// What to tell the operator once logging has started.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+fn refusal(faults: &[String]) -> clap::Error {
+    clap::Error::raw(ErrorKind::ValueValidation, faults.join("\nerror: ") + "\n")
+}

@@ -1,0 +1,12 @@
+//! What the operator tells us: flags and the cloud config, parsed once into checked types.
+
+mod cloud;
+mod controller;
+mod flags;
+
+pub use cloud::{
+    AssumedRole, CloudConfig, ConfigError, EndpointOverride, IdentityConfig, IpFamily, LoadBalancerConfig, Network,
+    NodeConfig, RouteConfig, Service,
+};
+pub use controller::Controller;
+pub use flags::{Flags, KubeFlags, NodeFlags, Provider, RouteFlags, ServiceFlags};
