@@ -1,0 +1,207 @@
+//! EC2 instances, cut down to what the controllers read.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use aws_sdk_ec2::{operation::describe_instances::builders::DescribeInstancesFluentBuilder, types as sdk};
+
+use super::{Aws, AwsError, all_pages, ec2_tags, filter, present};
+use crate::{cluster::Tags, machine::InstanceId};
+
+pub const INSTANCES_PER_CALL: usize = filter::VALUES_PER_FILTER;
+
+const ACTION: &str = "DescribeInstances";
+const NOT_FOUND: &str = "InvalidInstanceID.NotFound";
+const MALFORMED: &str = "InvalidInstanceID.Malformed";
+const PAGE_SIZE: i32 = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub state: InstanceState,
+    pub instance_type: String,
+    pub zone: String,
+    pub vpc: Option<String>,
+    pub subnet: Option<String>,
+    pub private_dns_name: Option<String>,
+    pub public_dns_name: Option<String>,
+    pub public_ip: Option<String>,
+    pub source_dest_check: bool,
+    /// The IDs in the instance's own list, which are those of its primary interface.
+    pub security_groups: Vec<String>,
+    /// Those in use, by device index.
+    pub interfaces: Vec<Interface>,
+    pub tags: Tags,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub id: String,
+    pub device_index: Option<i32>,
+    pub ipv4: Vec<Ipv4Addr>,
+    pub first_ipv6: Option<Ipv6Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstanceState {
+    Pending,
+    Running,
+    ShuttingDown,
+    Terminated,
+    Stopping,
+    Stopped,
+    /// Missing from the answer, or newer than this code. Nothing may be concluded from it.
+    Unknown,
+}
+
+impl InstanceState {
+    const KNOWN: [Self; 6] =
+        [Self::Pending, Self::Running, Self::ShuttingDown, Self::Terminated, Self::Stopping, Self::Stopped];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::ShuttingDown => "shutting-down",
+            Self::Terminated => "terminated",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+            Self::Unknown => "in an unknown state",
+        }
+    }
+
+    fn from_sdk(state: Option<sdk::InstanceState>) -> Self {
+        let name = state.and_then(|state| state.name);
+        let name = name.as_ref().map(sdk::InstanceStateName::as_str);
+        Self::KNOWN.into_iter().find(|known| Some(known.name()) == name).unwrap_or(Self::Unknown)
+    }
+}
+
+impl Aws {
+    /// Names the ID to EC2 directly, so `None` is as sure a "not found" as EC2 can give.
+    pub async fn instance(&self, id: &InstanceId) -> Result<Option<Instance>, AwsError> {
+        match self.describe_instances(self.ec2.describe_instances().instance_ids(id.as_str())).await {
+            Ok(found) => Ok(found.into_iter().find(|instance| instance.id == *id)),
+            Err(error) if error.is(NOT_FOUND) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Those of `ids` that EC2 lists, in no order. An unknown or malformed ID costs the others nothing.
+    pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Instance>, AwsError> {
+        let mut found = Vec::with_capacity(ids.len());
+        for batch in ids.chunks(INSTANCES_PER_CALL) {
+            let named = batch.iter().map(ToString::to_string).collect();
+            // Naming IDs keeps working while another zone is out, but one bad ID fails the call. A filter omits it.
+            match self.describe_instances(self.ec2.describe_instances().set_instance_ids(Some(named))).await {
+                Ok(instances) => found.extend(instances),
+                Err(error) if !error.is(NOT_FOUND) && !error.is(MALFORMED) => return Err(error),
+                Err(_) if batch.len() == 1 => {}
+                Err(_) => found
+                    .extend(self.filter_instances("instance-id", batch.iter().map(InstanceId::as_str), None).await?),
+            }
+        }
+        Ok(found)
+    }
+
+    /// The instances that have one of these private DNS names and are not terminated, in any VPC of the region.
+    pub async fn instances_by_dns_name(&self, names: &[&str]) -> Result<Vec<Instance>, AwsError> {
+        let live = InstanceState::KNOWN.into_iter().filter(|state| *state != InstanceState::Terminated);
+        let live = filter::exact("instance-state-name", live.map(InstanceState::name));
+        self.filter_instances("private-dns-name", names.iter().copied(), Some(live)).await
+    }
+
+    pub async fn disable_source_dest_check(&self, id: &InstanceId) -> Result<(), AwsError> {
+        let off = sdk::AttributeBooleanValue::builder().value(false).build();
+        let request = self.ec2.modify_instance_attribute().instance_id(id.as_str()).source_dest_check(off);
+        self.call("ModifyInstanceAttribute", request.send()).await.map(drop)
+    }
+
+    async fn filter_instances(
+        &self,
+        name: &str,
+        values: impl IntoIterator<Item = &str>,
+        also: Option<sdk::Filter>,
+    ) -> Result<Vec<Instance>, AwsError> {
+        let values = Vec::from_iter(values.into_iter().filter(|value| filter::fits(value)));
+        let mut found = Vec::new();
+        for batch in values.chunks(filter::VALUES_PER_FILTER) {
+            let filters = [filter::exact(name, batch)].into_iter().chain(also.clone()).collect();
+            // Without the flag, filters miss the instances that an AWS service manages.
+            let request = self.ec2.describe_instances().include_managed_resources(true).max_results(PAGE_SIZE);
+            found.extend(self.describe_instances(request.set_filters(Some(filters))).await?);
+        }
+        Ok(found)
+    }
+
+    async fn describe_instances(&self, request: DescribeInstancesFluentBuilder) -> Result<Vec<Instance>, AwsError> {
+        all_pages(|token| {
+            let page = self.call(ACTION, request.clone().set_next_token(token).send());
+            async {
+                let page = page.await?;
+                let listed = page.reservations.into_iter().flatten().flat_map(|r| r.instances.unwrap_or_default());
+                let instances = listed.map(Instance::from_sdk).collect::<Option<_>>();
+                Ok((instances.ok_or_else(|| AwsError::incomplete(ACTION, "an instance has no ID"))?, page.next_token))
+            }
+        })
+        .await
+    }
+}
+
+impl Instance {
+    fn from_sdk(instance: sdk::Instance) -> Option<Self> {
+        let in_use =
+            |interface: &sdk::InstanceNetworkInterface| interface.status == Some(sdk::NetworkInterfaceStatus::InUse);
+        let interfaces = instance.network_interfaces.into_iter().flatten().filter(in_use);
+        let mut interfaces: Vec<_> = interfaces.map(Interface::from_sdk).collect();
+        interfaces.sort_by_key(|interface| interface.device_index.unwrap_or(i32::MAX));
+        // Collecting in place would keep the allocation of the SDK's far larger structs.
+        interfaces.shrink_to_fit();
+        Some(Self {
+            id: InstanceId::parse(instance.instance_id.as_deref()?)?,
+            state: InstanceState::from_sdk(instance.state),
+            instance_type: instance.instance_type.map(|kind| kind.as_str().to_owned()).unwrap_or_default(),
+            zone: instance.placement.and_then(|placement| placement.availability_zone).unwrap_or_default(),
+            vpc: present(instance.vpc_id),
+            subnet: present(instance.subnet_id),
+            private_dns_name: present(instance.private_dns_name),
+            public_dns_name: present(instance.public_dns_name),
+            public_ip: present(instance.public_ip_address),
+            source_dest_check: instance.source_dest_check.unwrap_or(true),
+            security_groups: instance.security_groups.into_iter().flatten().filter_map(|g| g.group_id).collect(),
+            interfaces,
+            tags: ec2_tags(instance.tags),
+        })
+    }
+
+    /// A running instance of [`crate::cluster::Cluster::example`] with no interface.
+    #[cfg(test)]
+    pub fn example(id: &str) -> Self {
+        Self {
+            id: InstanceId::parse(id).unwrap(),
+            state: InstanceState::Running,
+            instance_type: "m5.large".into(),
+            zone: "us-west-2a".into(),
+            vpc: Some("vpc-1".into()),
+            subnet: Some("subnet-a".into()),
+            private_dns_name: None,
+            public_dns_name: None,
+            public_ip: None,
+            source_dest_check: true,
+            security_groups: Vec::new(),
+            interfaces: Vec::new(),
+            tags: crate::cluster::Cluster::example().tags(),
+        }
+    }
+}
+
+impl Interface {
+    fn from_sdk(interface: sdk::InstanceNetworkInterface) -> Self {
+        let ipv4 = interface.private_ip_addresses().iter().filter_map(|ip| ip.private_ip_address()?.parse().ok());
+        Self {
+            ipv4: ipv4.collect(),
+            first_ipv6: interface.ipv6_addresses().iter().find_map(|ip| ip.ipv6_address()?.parse().ok()),
+            device_index: interface.attachment().and_then(|attachment| attachment.device_index),
+            id: interface.network_interface_id.unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The only users of the AWS SDK. What leaves this module is small types of our own.
+
+mod error;
+mod filter;
+mod instances;
+mod pacing;
+mod route_tables;
+pub mod session;
+mod topology;
+mod vpc;
+mod zones;
+
+use std::{future::Future, sync::Arc};
+
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+
+pub use self::{
+    error::{AwsError, ErrorKind},
+    instances::{INSTANCES_PER_CALL, Instance, InstanceState, Interface},
+    route_tables::{Route, RouteTable},
+    topology::TOPOLOGIES_PER_CALL,
+    zones::Zone,
+};
+
+#[derive(Clone)]
+pub struct Aws {
+    ec2: aws_sdk_ec2::Client,
+    elb: aws_sdk_elasticloadbalancing::Client,
+    elbv2: aws_sdk_elasticloadbalancingv2::Client,
+    pacing: Arc<pacing::Pacing>,
+    zones: Arc<zones::ZoneCache>,
+}
+
+impl Aws {
+    pub fn new(
+        ec2: aws_sdk_ec2::Client,
+        elb: aws_sdk_elasticloadbalancing::Client,
+        elbv2: aws_sdk_elasticloadbalancingv2::Client,
+    ) -> Self {
+        Self { ec2, elb, elbv2, pacing: Arc::default(), zones: Arc::default() }
+    }
+
+    /// Every SDK request goes through here, to be paced and to have its error classified.
+    fn call<T, E>(
+        &self,
+        action: &'static str,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> impl Future<Output = Result<T, AwsError>>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        // The SDK's futures are tens of kilobytes, which every caller's future would otherwise hold.
+        let request = Box::pin(request);
+        async move {
+            let turn = self.pacing.wait(action).await;
+            let result = request.await.map_err(|error| AwsError::from_sdk(action, &error));
+            self.pacing.record(turn, result.as_ref().is_err_and(AwsError::is_throttled));
+            match &result {
+                Ok(_) => tracing::trace!(action, "AWS answered"),
+                Err(error) => tracing::debug!(%error, "AWS refused"),
+            }
+            result
+        }
+    }
+}
+
+/// Follows a listing to its end. A page may be short or empty; only a missing token ends it.
+///
+/// `fetch` takes the token and gives a page's items with the next token.
+async fn all_pages<T, F>(mut fetch: impl FnMut(Option<String>) -> F) -> Result<Vec<T>, AwsError>
+where
+    F: Future<Output = Result<(Vec<T>, Option<String>), AwsError>>,
+{
+    let (mut all, mut token) = (Vec::new(), None);
+    loop {
+        let (items, next) = fetch(token).await?;
+        all.extend(items);
+        token = present(next);
+        if token.is_none() {
+            return Ok(all);
+        }
+    }
+}
+
+/// AWS says "none" both by leaving a field out and by leaving it empty.
+fn present(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
+}
+
+fn ec2_tags(tags: Option<Vec<aws_sdk_ec2::types::Tag>>) -> crate::cluster::Tags {
+    tags.into_iter().flatten().filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect()
+}

@@ -1,0 +1,111 @@
+//! Which cluster this process serves, and the tags that tie AWS resources to it.
+
+use std::collections::BTreeMap;
+
+use crate::machine::InstanceId;
+
+pub type Tags = BTreeMap<String, String>;
+
+/// Followed by the cluster ID.
+pub const CLUSTER_TAG_PREFIX: &str = "kubernetes.io/cluster/";
+/// Its value is the cluster ID.
+pub const LEGACY_CLUSTER_TAG: &str = "KubernetesCluster";
+pub const OWNED: &str = "owned";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    pub id: String,
+    /// Whether what we create gets the legacy tag too.
+    pub legacy_tag: bool,
+    pub region: String,
+    pub vpc: String,
+    /// Where load balancers go when the VPC has no candidate subnet.
+    pub fallback_subnet: Option<String>,
+    /// The instance that this process runs on, unless the config made asking for it needless.
+    pub own_instance: Option<OwnInstance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwnInstance {
+    pub id: InstanceId,
+    pub private_dns_name: String,
+}
+
+impl Cluster {
+    pub fn tag_key(&self) -> String {
+        format!("{CLUSTER_TAG_PREFIX}{}", self.id)
+    }
+
+    /// The tags for everything that we create.
+    pub fn tags(&self) -> Tags {
+        let mut tags = Tags::from([(self.tag_key(), OWNED.to_owned())]);
+        if self.legacy_tag {
+            tags.insert(LEGACY_CLUSTER_TAG.to_owned(), self.id.clone());
+        }
+        tags
+    }
+
+    /// Whether a resource belongs to the cluster, perhaps shared with others.
+    pub fn includes(&self, tags: &Tags) -> bool {
+        tags.contains_key(&self.tag_key()) || self.has_legacy_tag(tags)
+    }
+
+    /// Whether a resource belongs to this cluster alone.
+    pub fn owns(&self, tags: &Tags) -> bool {
+        tags.get(&self.tag_key()).is_some_and(|value| value == OWNED) || self.has_legacy_tag(tags)
+    }
+
+    fn has_legacy_tag(&self, tags: &Tags) -> bool {
+        tags.get(LEGACY_CLUSTER_TAG) == Some(&self.id)
+    }
+
+    #[cfg(test)]
+    pub fn example() -> Self {
+        Self {
+            id: "prod".into(),
+            legacy_tag: false,
+            region: "us-west-2".into(),
+            vpc: "vpc-1".into(),
+            fallback_subnet: None,
+            own_instance: None,
+        }
+    }
+}
+
+/// The region that a zone's name starts with. Local Zones such as `us-west-2-lax-1a` rule out dropping a last letter.
+pub fn region_of_zone(zone: &str) -> Option<&str> {
+    let (words, rest) = zone.split_at(zone.find(|c: char| c.is_ascii_digit())?);
+    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+    words.strip_suffix('-')?.split('-').all(is_word).then(|| &zone[..words.len() + digits])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_tag_forms_count_and_only_owned_is_ownership() {
+        let cluster = Cluster::example();
+        for (key, value, included, owned) in [
+            ("kubernetes.io/cluster/prod", "owned", true, true),
+            ("kubernetes.io/cluster/prod", "shared", true, false),
+            ("kubernetes.io/cluster/prod", "", true, false),
+            ("kubernetes.io/cluster/Prod", "owned", false, false),
+            ("KubernetesCluster", "prod", true, true),
+            ("KubernetesCluster", "other", false, false),
+        ] {
+            let tags = Tags::from([(key.into(), value.into())]);
+            assert_eq!((cluster.includes(&tags), cluster.owns(&tags)), (included, owned), "{key}={value}");
+        }
+    }
+
+    #[test]
+    fn a_zone_gives_its_region() {
+        assert_eq!(region_of_zone("us-gov-west-1a"), Some("us-gov-west-1"));
+        assert_eq!(region_of_zone("us-west-2-lax-1a"), Some("us-west-2"));
+        for name in ["", "1a", "-1a", "us-west", "uswest2a", "us--west-2a", "é-1"] {
+            assert_eq!(region_of_zone(name), None, "{name}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What becomes of a Node, given what EC2 says of its instance.
+
+use std::{fmt, time::Duration};
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::{
+    aws::InstanceState,
+    cluster::{Cluster, region_of_zone},
+    controllers::resolve::{Resolved, Unresolved},
+    k8s::node::Node,
+    machine::{InstanceId, ProviderId},
+};
+
+pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Taint,
+    Untaint,
+    DeleteTerminated(InstanceId),
+    /// Only a suspicion, until [`super::absence`] has confirmed it.
+    DeleteAbsent(InstanceId),
+}
+
+pub fn for_ready(node: &Node) -> Option<Step> {
+    node.has_taint(SHUTDOWN_TAINT).then_some(Step::Untaint)
+}
+
+pub fn for_unready(node: &Node, seen: &Resolved, cluster: &Cluster, grace: Duration, now: Timestamp) -> Option<Step> {
+    match seen {
+        Ok(instance) => match instance.state {
+            InstanceState::Terminated => Some(Step::DeleteTerminated(instance.id.clone())),
+            InstanceState::Stopped if !node.has_taint(SHUTDOWN_TAINT) => Some(Step::Taint),
+            _ => None,
+        },
+        Err(Unresolved::UnknownId { id, .. }) => {
+            // A name that merely looks like an ID proves nothing, and another region's instances are never found here.
+            let provider_id = ProviderId::parse(node.provider_id.as_deref()?).ok()?;
+            let elsewhere = provider_id.zone.and_then(region_of_zone).is_some_and(|region| region != cluster.region);
+            // EC2 can deny an instance launched moments ago, which is just when its Node is not yet Ready.
+            let past_grace = Duration::try_from(now.duration_since(node.created)).is_ok_and(|age| age > grace);
+            (past_grace && !elsewhere).then(|| Step::DeleteAbsent(id.clone()))
+        }
+        Err(_) => None,
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Taint => f.write_str("add the shutdown taint, as its instance is stopped"),
+            Self::Untaint => f.write_str("remove the shutdown taint, as it is Ready"),
+            Self::DeleteTerminated(id) => write!(f, "delete it, as instance {id} is terminated"),
+            Self::DeleteAbsent(id) => write!(f, "delete it, as instance {id} no longer exists"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::aws::{AwsError, Instance};
+
+    fn plan(provider_id: &str, minutes_old: i64, seen: Resolved) -> Option<Step> {
+        let metadata = json!({"creationTimestamp": "1970-01-01T00:00:00Z"});
+        let node = Node::example(json!({"metadata": metadata, "spec": {"providerID": provider_id}}));
+        let now = Timestamp::from_second(minutes_old * 60).unwrap();
+        for_unready(&node, &seen, &Cluster::example(), Duration::from_secs(300), now)
+    }
+
+    fn id() -> InstanceId {
+        InstanceId::parse("i-1").unwrap()
+    }
+
+    #[test]
+    fn only_stopped_and_terminated_instances_have_an_effect() {
+        use InstanceState::*;
+        let of = |state| plan("i-1", 0, Ok(Arc::new(Instance { state, ..Instance::example("i-1") })));
+        assert_eq!(of(Terminated), Some(Step::DeleteTerminated(id())));
+        assert_eq!(of(Stopped), Some(Step::Taint));
+        assert_eq!([Pending, Running, Stopping, ShuttingDown, Unknown].map(of), [const { None }; 5]);
+    }
+
+    #[test]
+    fn absence_counts_only_for_an_old_node_with_a_provider_id_of_this_region() {
+        let unknown = || Err(Unresolved::UnknownId { id: id(), region: "us-west-2".into() });
+        assert_eq!(plan("aws:///us-west-2-lax-1a/i-1", 6, unknown()), Some(Step::DeleteAbsent(id())));
+        assert_eq!(plan("aws:///us-west-2a/i-1", 4, unknown()), None);
+        assert_eq!(plan("aws:///us-west-2a/i-1", -10, unknown()), None);
+        assert_eq!(plan("aws:///eu-west-1a/i-1", 6, unknown()), None);
+        assert_eq!(plan("", 6, unknown()), None);
+        assert_eq!(plan("i-1", 6, Err(AwsError::incomplete("DescribeInstances", "timeout").into())), None);
+    }
+}

@@ -1,0 +1,41 @@
+//! The control loops. Each observes, plans in a plain function, and applies.
+
+pub mod lifecycle;
+pub mod node;
+mod resolve;
+pub mod route;
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use crate::{
+    aws::Aws,
+    cluster::Cluster,
+    config::{CloudConfig, Flags},
+    k8s::{client::Kube, events::Recorder, node::Node, watch::Store},
+};
+
+/// What one controller works with.
+#[derive(Clone)]
+pub struct Context {
+    pub flags: Arc<Flags>,
+    pub config: Arc<CloudConfig>,
+    pub cluster: Arc<Cluster>,
+    pub aws: Aws,
+    /// For the controller's own requests.
+    pub kube: Kube,
+    /// For lists and watches, which always use the process's identity.
+    pub watcher: Kube,
+    /// Already filled.
+    pub nodes: Store<Node>,
+    pub events: Recorder,
+    pub(crate) started: Arc<Notify>,
+}
+
+impl Context {
+    /// Each controller calls this once, when its caches are filled.
+    pub fn started(&self) {
+        self.started.notify_one();
+    }
+}

@@ -1,0 +1,145 @@
+//! What a Node's `status.addresses` should be.
+
+use std::net::IpAddr;
+
+use crate::{
+    aws::Instance,
+    config::IpFamily,
+    k8s::node::{Address, AddressKind, Node},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NodeIpError {
+    #[error(
+        "the node IP {0:?} (annotation alpha.kubernetes.io/provided-node-ip) is malformed; give the kubelet's \
+         --node-ip one address, or an IPv4 and an IPv6 one joined by a comma"
+    )]
+    Malformed(String),
+    #[error(
+        "the node IP {given} (annotation alpha.kubernetes.io/provided-node-ip) is not among the instance's addresses \
+         ({known}); correct the kubelet's --node-ip, or add its IP family to the cloud config"
+    )]
+    Unmatched { given: IpAddr, known: String },
+}
+
+/// The wanted list, which is the present one when EC2 has nothing to offer.
+pub fn wanted(node: &Node, instance: &Instance, families: &[IpFamily]) -> Result<Vec<Address>, NodeIpError> {
+    let mut addresses = Vec::new();
+    for family in families {
+        match family {
+            IpFamily::V4 => addresses.extend(ipv4_block(instance)),
+            IpFamily::V6 => addresses.extend(instance.interfaces.iter().filter_map(|i| i.first_ipv6).map(internal)),
+        }
+    }
+    let is_hostname = |address: &&Address| address.kind == AddressKind::Hostname;
+    let offered = !addresses.is_empty();
+    if !addresses.iter().any(|address| is_hostname(&address)) {
+        addresses.extend(node.addresses.iter().filter(is_hostname).cloned());
+    }
+    if let Some(given) = &node.provided_ip {
+        addresses = prefer(addresses, &parse_node_ips(given)?)?;
+    }
+    Ok(if offered { addresses } else { node.addresses.to_vec() })
+}
+
+fn internal(ip: impl ToString) -> Address {
+    Address { kind: AddressKind::InternalIP, address: ip.to_string().into() }
+}
+
+fn ipv4_block(instance: &Instance) -> impl Iterator<Item = Address> {
+    let others = [
+        (AddressKind::ExternalIP, &instance.public_ip),
+        (AddressKind::InternalDNS, &instance.private_dns_name),
+        (AddressKind::Hostname, &instance.private_dns_name),
+        (AddressKind::ExternalDNS, &instance.public_dns_name),
+    ];
+    let others = others.into_iter().filter_map(|(kind, text)| Some(Address { kind, address: text.as_deref()?.into() }));
+    instance.interfaces.iter().flat_map(|interface| &interface.ipv4).map(internal).chain(others)
+}
+
+fn parse_node_ips(text: &str) -> Result<Vec<IpAddr>, NodeIpError> {
+    let ips: Option<Vec<_>> = text.split(',').map(|ip| Some(ip.parse::<IpAddr>().ok()?.to_canonical())).collect();
+    let one_of_each_family = |ips: &Vec<IpAddr>| match ips[..] {
+        [_] => true,
+        [first, second] => first.is_ipv4() != second.is_ipv4(),
+        _ => false,
+    };
+    ips.filter(one_of_each_family).ok_or_else(|| NodeIpError::Malformed(text.to_owned()))
+}
+
+/// Puts the entries for `ips` first, and drops all others of their types.
+fn prefer(addresses: Vec<Address>, ips: &[IpAddr]) -> Result<Vec<Address>, NodeIpError> {
+    let ip_of = |address: &Address| address.address.parse::<IpAddr>().ok();
+    let mut chosen = Vec::new();
+    for &given in ips {
+        let before = chosen.len();
+        chosen.extend(addresses.iter().filter(|address| ip_of(address) == Some(given)).cloned());
+        if chosen.len() == before {
+            let known = Vec::from_iter(addresses.iter().filter_map(ip_of).map(|ip| ip.to_string()));
+            return Err(NodeIpError::Unmatched { given, known: known.join(", ") });
+        }
+    }
+    let kinds = Vec::from_iter(chosen.iter().map(|address| address.kind));
+    chosen.extend(addresses.into_iter().filter(|address| !kinds.contains(&address.kind)));
+    Ok(chosen)
+}
+
+#[cfg(test)]
+mod tests {
+    use IpFamily::{V4, V6};
+    use serde_json::json;
+
+    use super::*;
+    use crate::aws::Interface;
+
+    fn instance() -> Instance {
+        let interface = Interface {
+            id: "eni-1".into(),
+            device_index: Some(0),
+            ipv4: vec!["10.0.0.5".parse().unwrap(), "10.0.0.6".parse().unwrap()],
+            first_ipv6: "2001:db8::5".parse().ok(),
+        };
+        Instance {
+            interfaces: vec![interface],
+            public_ip: Some("198.51.100.7".into()),
+            private_dns_name: Some("name".into()),
+            ..Instance::example("i-1")
+        }
+    }
+
+    fn addresses(instance: &Instance, families: &[IpFamily], node_ip: Option<&str>) -> Result<String, NodeIpError> {
+        let node = Node::example(json!({
+            "metadata": {"annotations": {"alpha.kubernetes.io/provided-node-ip": node_ip}},
+            "status": {"addresses": [{"type": "InternalIP", "address": "old"}, {"type": "Hostname", "address": "host"}]},
+        }));
+        Ok(Vec::from_iter(wanted(&node, instance, families)?.into_iter().map(|entry| entry.address)).join(" "))
+    }
+
+    #[test]
+    fn families_and_the_node_ip_shape_the_list() {
+        for (families, node_ip, expected) in [
+            (&[V4][..], None, "10.0.0.5 10.0.0.6 198.51.100.7 name name"),
+            (&[V4, V6], None, "10.0.0.5 10.0.0.6 198.51.100.7 name name 2001:db8::5"),
+            (&[V6, V4], None, "2001:db8::5 10.0.0.5 10.0.0.6 198.51.100.7 name name"),
+            (&[V6], None, "2001:db8::5 host"),
+            (&[V4, V6], Some("10.0.0.6"), "10.0.0.6 198.51.100.7 name name"),
+            (&[V4, V6], Some("2001:DB8:0::5,10.0.0.5"), "2001:db8::5 10.0.0.5 198.51.100.7 name name"),
+            (&[V4], Some("198.51.100.7"), "198.51.100.7 10.0.0.5 10.0.0.6 name name"),
+        ] {
+            assert_eq!(addresses(&instance(), families, node_ip).unwrap(), expected, "{families:?} {node_ip:?}");
+        }
+    }
+
+    #[test]
+    fn a_bad_node_ip_is_an_error() {
+        assert!(matches!(addresses(&instance(), &[V4], Some("2001:db8::5")), Err(NodeIpError::Unmatched { .. })));
+        for text in ["", "name", "10.0.0.5,10.0.0.6", "10.0.0.5, 2001:db8::5", "10.0.0.5,"] {
+            assert_eq!(addresses(&instance(), &[V4, V6], Some(text)), Err(NodeIpError::Malformed(text.into())));
+        }
+    }
+
+    #[test]
+    fn an_instance_without_addresses_leaves_the_node_as_it_is() {
+        assert_eq!(addresses(&Instance::example("i-1"), &[V4], None).unwrap(), "old host");
+    }
+}

@@ -1,0 +1,209 @@
+//! Initialises new Nodes, and keeps the addresses of the others up to date.
+
+mod addresses;
+mod apply;
+mod placement;
+mod plan;
+mod refresh;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use tokio::sync::{Notify, Semaphore};
+
+use self::{
+    apply::apply,
+    placement::Placements,
+    plan::{Placement, Step},
+};
+use super::{
+    Context,
+    resolve::{Unresolved, resolve},
+};
+use crate::{
+    aws::{INSTANCES_PER_CALL, Instance},
+    k8s::{
+        client::KubeError,
+        node::Node,
+        queue::{Backoff, Outcome, Queue},
+    },
+    machine::{ProviderId, ProviderIdError},
+    rate::RateLimit,
+};
+
+/// Enough to keep an API server busy without crowding out its other clients.
+const CONCURRENT_WRITES: usize = 16;
+/// Some are looked up while others are written, and a hanging call holds up only its own.
+const CONCURRENT_BATCHES: usize = 3;
+/// A lone Node finds a token and is looked up at once. In a rush Nodes gather while the next token is awaited, which
+/// leaves most of EC2's 20 calls a second to the account's other clients.
+const BATCHES_PER_SECOND: f64 = 5.0;
+const BATCH_BURST: u32 = 5;
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(60) };
+/// A starting kubelet writes to its Node often.
+const CONFLICT_ATTEMPTS: u32 = 20;
+
+pub async fn run(ctx: Context) {
+    let queue = Queue::new(BACKOFF);
+    let wanted = queue.clone();
+    ctx.nodes.on_change(move |old, new| {
+        if let Some(new) = new.filter(|new| needs_attention(old, new)) {
+            wanted.add(new.name.clone());
+        }
+    });
+    ctx.started();
+
+    let writes = ctx.flags.nodes.concurrent_node_syncs.unwrap_or(CONCURRENT_WRITES);
+    let controller = Controller {
+        ctx: &ctx,
+        queue,
+        pace: RateLimit::new(BATCHES_PER_SECOND, BATCH_BURST),
+        writes: Semaphore::new(writes.clamp(1, Semaphore::MAX_PERMITS)),
+        placements: Placements::default(),
+        refresh_soon: Notify::new(),
+    };
+    let workers = join_all((0..CONCURRENT_BATCHES).map(|_| controller.work()));
+    tokio::join!(workers, refresh::run(&ctx, &controller.refresh_soon));
+}
+
+/// Heartbeats and other changes that cannot alter the outcome cost nothing.
+fn needs_attention(old: Option<&Node>, new: &Node) -> bool {
+    let old = old.filter(|old| old.uid == new.uid && old.provider_id == new.provider_id);
+    if new.needs_initialising() {
+        old.is_none_or(|old| {
+            !old.needs_initialising() || old.provided_ip != new.provided_ip || old.labels != new.labels
+        })
+    } else {
+        plan::copy_beta_labels(new).is_some() || (old.is_none() && malformed_provider_id(new).is_some())
+    }
+}
+
+fn malformed_provider_id(node: &Node) -> Option<ProviderIdError> {
+    ProviderId::parse(node.provider_id.as_deref()?).err().filter(|error| matches!(error, ProviderIdError::Malformed(_)))
+}
+
+struct Controller<'a> {
+    ctx: &'a Context,
+    queue: Queue,
+    pace: RateLimit,
+    writes: Semaphore,
+    placements: Placements,
+    refresh_soon: Notify,
+}
+
+impl Controller<'_> {
+    async fn work(&self) {
+        loop {
+            self.pace.take().await;
+            let (mut fresh, mut initialised) = (Vec::new(), Vec::new());
+            for name in self.queue.take(INSTANCES_PER_CALL).await {
+                match self.ctx.nodes.get(&name) {
+                    Some(node) if node.needs_initialising() => fresh.push(node),
+                    Some(node) => initialised.push(node),
+                    None => self.queue.finish(name, Outcome::Done),
+                }
+            }
+            let tend = initialised.iter().map(|node| self.write(node, || self.tend(node)));
+            tokio::join!(self.initialise_all(fresh), join_all(tend));
+        }
+    }
+
+    async fn initialise_all(&self, nodes: Vec<Arc<Node>>) {
+        let ctx = self.ctx;
+        let mut found = Vec::new();
+        for (resolved, node) in resolve(&ctx.aws, &ctx.cluster, &nodes).await.into_iter().zip(nodes) {
+            match resolved {
+                Ok(instance) => found.push((node, instance)),
+                Err(error) => {
+                    self.refuse(&node, &error);
+                    // A providerID cannot be changed, so asking again is of no use.
+                    let outcome =
+                        if matches!(error, Unresolved::ProviderId(_)) { Outcome::Done } else { Outcome::Failed };
+                    self.queue.finish(node.name.clone(), outcome);
+                }
+            }
+        }
+        let placements = self.placements.look_up(&ctx.aws, &ctx.config.nodes, &found).await;
+        join_all(found.iter().zip(placements).map(|((node, instance), placement)| {
+            self.write(node, async || {
+                let result = async { self.initialise(node, instance, &placement?).await }.await;
+                result.map_or_else(|error| self.refuse(node, &error), |()| Outcome::Done)
+            })
+        }))
+        .await;
+    }
+
+    /// Runs `work` in its turn. It is built only then, so that hundreds can wait in little memory.
+    async fn write<F: Future<Output = Outcome>>(&self, node: &Node, work: impl FnOnce() -> F) {
+        let _turn = self.writes.acquire().await;
+        self.queue.finish(node.name.clone(), Box::pin(work()).await);
+    }
+
+    fn refuse(&self, node: &Node, cause: &impl std::fmt::Display) -> Outcome {
+        let message = format!("Node {} cannot be initialised: {cause}", node.name);
+        self.ctx.events.warning(node.subject(), "NodeInitializationFailed", message);
+        Outcome::Failed
+    }
+
+    async fn initialise(&self, seen: &Arc<Node>, instance: &Instance, placement: &Placement) -> anyhow::Result<()> {
+        let ctx = self.ctx;
+        let mut node = seen.clone();
+        for attempt in 1.. {
+            let steps = plan::initialise(&node, instance, placement, &ctx.cluster, &ctx.config.nodes)?;
+            match self.apply_all(&node, &steps).await {
+                Ok(()) => {
+                    tracing::info!(node = &*node.name, instance = %instance.id, "Initialised the Node");
+                    ctx.events.normal(node.subject(), "Synced", "Node synced successfully");
+                    break;
+                }
+                Err(error) if error.is_not_found() => break,
+                Err(error) if error.is_conflict() && attempt < CONFLICT_ATTEMPTS => {}
+                Err(error) => return Err(error.into()),
+            }
+            node = Arc::new(ctx.kube.get(&node.path()).await?);
+            // The watch brings such a Node back, to be resolved anew.
+            if !node.needs_initialising() || node.uid != seen.uid || node.provider_id != seen.provider_id {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply_all(&self, node: &Node, steps: &[Step]) -> Result<(), KubeError> {
+        let mut initialised = false;
+        for step in steps {
+            match apply(&self.ctx.kube, node, step).await {
+                Ok(()) => initialised |= matches!(step, Step::Initialise { .. }),
+                // With its taint gone, the Node is the refresh's to finish.
+                Err(error) if initialised => {
+                    tracing::warn!(node = &*node.name, %error, "Could not set the addresses");
+                    self.refresh_soon.notify_one();
+                }
+                Err(error) => {
+                    // The taint may have gone all the same.
+                    if matches!(error, KubeError::NoAnswer(_)) {
+                        self.refresh_soon.notify_one();
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn tend(&self, node: &Node) -> Outcome {
+        if let Some(error) = malformed_provider_id(node) {
+            let message = format!("Node {} is left alone: {error}", node.name);
+            self.ctx.events.warning(node.subject(), "InvalidProviderID", message);
+        }
+        let Some(step) = plan::copy_beta_labels(node) else { return Outcome::Done };
+        match apply(&self.ctx.kube, node, &step).await {
+            // After a conflict the watch brings the newer Node.
+            Err(error) if !error.is_conflict() && !error.is_not_found() => {
+                tracing::warn!(node = &*node.name, %error, "Could not copy the beta labels");
+                Outcome::Failed
+            }
+            _ => Outcome::Done,
+        }
+    }
+}

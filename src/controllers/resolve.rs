@@ -1,0 +1,122 @@
+//! From Nodes to their instances, many at a time.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::{
+    aws::{Aws, AwsError, INSTANCES_PER_CALL, Instance},
+    cluster::Cluster,
+    k8s::node::Node,
+    machine::{InstanceId, ProviderId, ProviderIdError},
+};
+
+pub type Resolved = Result<Arc<Instance>, Unresolved>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unresolved {
+    #[error(transparent)]
+    ProviderId(#[from] ProviderIdError),
+    #[error(
+        "EC2 does not know instance {id} in {region}; a new one can take a few minutes to show, otherwise check that \
+         it runs in the controller's account and region"
+    )]
+    UnknownId { id: InstanceId, region: String },
+    #[error(
+        "no instance has the private DNS name {0:?}; name the Node after its instance ID or private DNS name (kubelet \
+         --hostname-override), or give it a providerID (kubelet --provider-id)"
+    )]
+    UnknownName(Arc<str>),
+    #[error("instance {id} does not belong to the cluster; tag it {tag}=owned")]
+    Untagged { id: InstanceId, tag: String },
+    #[error("several instances of the cluster match ({0}); choose one with the kubelet flag --provider-id")]
+    Ambiguous(String),
+    /// Says nothing about the instance.
+    #[error(transparent)]
+    Aws(#[from] AwsError),
+}
+
+/// What to ask EC2 for.
+#[derive(Debug, PartialEq, Eq)]
+enum Reference<'a> {
+    Id(InstanceId),
+    DnsName(&'a Arc<str>),
+}
+
+fn reference<'a>(node: &'a Node, cluster: &Cluster) -> Result<Reference<'a>, ProviderIdError> {
+    if let Some(provider_id) = &node.provider_id {
+        return Ok(Reference::Id(ProviderId::parse(provider_id)?.instance));
+    }
+    let own = cluster.own_instance.as_ref().filter(|own| own.private_dns_name == *node.name);
+    let id = own.map(|own| own.id.clone()).or_else(|| InstanceId::from_node_name(&node.name));
+    Ok(id.map_or(Reference::DnsName(&node.name), Reference::Id))
+}
+
+/// One answer for each Node, in their order. A failed call fails only the Nodes that it asked about.
+pub async fn resolve(aws: &Aws, cluster: &Cluster, nodes: &[Arc<Node>]) -> Vec<Resolved> {
+    let mut answers = Vec::with_capacity(nodes.len());
+    for batch in nodes.chunks(INSTANCES_PER_CALL) {
+        let references = Vec::from_iter(batch.iter().map(|node| reference(node, cluster)));
+        let (mut ids, mut names) = (Vec::new(), Vec::new());
+        for reference in references.iter().flatten() {
+            match reference {
+                Reference::Id(id) => ids.push(id.clone()),
+                Reference::DnsName(name) => names.push(&***name),
+            }
+        }
+        ids.sort();
+        ids.dedup();
+        let (by_id, by_name) = tokio::join!(aws.instances(&ids), aws.instances_by_dns_name(&names));
+        let by_id =
+            by_id.map(|found| HashMap::<_, _>::from_iter(found.into_iter().map(|i| (i.id.clone(), Arc::new(i)))));
+        answers.extend(references.into_iter().map(|reference| match reference? {
+            Reference::Id(id) => {
+                let found = by_id.as_ref().map_err(Clone::clone)?.get(&id).cloned();
+                found.ok_or_else(|| Unresolved::UnknownId { id, region: cluster.region.clone() })
+            }
+            Reference::DnsName(name) => {
+                let found = by_name.as_ref().map_err(Clone::clone)?;
+                only_one(name, found.iter().filter(|i| i.private_dns_name.as_deref() == Some(name)), cluster)
+            }
+        }));
+    }
+    answers
+}
+
+/// Names repeat across VPCs, so only the cluster's tag makes a match ours.
+fn only_one<'a>(name: &Arc<str>, matches: impl Iterator<Item = &'a Instance>, cluster: &Cluster) -> Resolved {
+    let (ours, others): (Vec<_>, Vec<_>) = matches.partition(|instance| cluster.includes(&instance.tags));
+    match (&ours[..], others.iter().find(|other| other.vpc.as_ref() == Some(&cluster.vpc))) {
+        ([one], _) => Ok(Arc::new((*one).clone())),
+        ([], None) => Err(Unresolved::UnknownName(name.clone())),
+        ([], Some(other)) => Err(Unresolved::Untagged { id: other.id.clone(), tag: cluster.tag_key() }),
+        (several, _) => {
+            let mut ids = Vec::from_iter(several.iter().map(|instance| instance.id.as_str()));
+            ids.sort_unstable();
+            Err(Unresolved::Ambiguous(ids.join(", ")))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::OwnInstance;
+
+    #[test]
+    fn the_provider_id_decides_and_then_the_name() {
+        let id = |text| InstanceId::parse(text).unwrap();
+        let own_instance = Some(OwnInstance { id: id("i-own"), private_dns_name: "ip-1.ec2.internal".into() });
+        let cluster = Cluster { own_instance, ..Cluster::example() };
+        for (name, provider_id, expected) in [
+            ("i-name", "aws:///z/i-given", Some("i-given")),
+            ("ip-1.ec2.internal", "", Some("i-own")),
+            ("i-name.corp.example", "", Some("i-name")),
+            ("ip-2.ec2.internal", "", None),
+        ] {
+            let node = Node::example(json!({"metadata": {"name": name}, "spec": {"providerID": provider_id}}));
+            let expected = expected.map_or(Reference::DnsName(&node.name), |text| Reference::Id(id(text)));
+            assert_eq!(reference(&node, &cluster), Ok(expected));
+        }
+    }
+}

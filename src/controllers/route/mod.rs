@@ -1,0 +1,49 @@
+//! Keeps a VPC route from each Node's pod CIDRs to its instance.
+
+mod apply;
+mod observe;
+mod plan;
+#[cfg(test)]
+mod plan_tests;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Notify, time::sleep};
+
+use super::Context;
+use crate::k8s::node::Node;
+
+/// Nodes that join in a rush share passes.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
+
+pub async fn run(ctx: Context) {
+    let changed = Arc::new(Notify::new());
+    let wake = changed.clone();
+    ctx.nodes.on_change(move |old, new| {
+        if old.and_then(routing) != new.and_then(routing) {
+            wake.notify_one();
+        }
+    });
+    ctx.started();
+
+    let period = ctx.flags.routes.route_reconciliation_period;
+    let unseen = observe::Unseen::default();
+    loop {
+        let (earliest, latest) = (sleep(SHORTEST_PERIOD.min(period)), sleep(period));
+        match observe::observe_and_plan(&ctx, &unseen).await {
+            Ok(plan) => apply::apply(&ctx, &unseen, plan).await,
+            Err(error) => tracing::error!(%error, "Cannot reconcile the routes"),
+        }
+        tracing::debug!("Route pass done");
+        earliest.await;
+        tokio::select! {
+            () = latest => {}
+            () = changed.notified() => {}
+        }
+    }
+}
+
+/// All of a Node that its routes depend on.
+fn routing(node: &Node) -> Option<impl PartialEq> {
+    (!node.pod_cidrs.is_empty()).then_some((&node.uid, &node.provider_id, &node.pod_cidrs, node.ready))
+}

@@ -1,0 +1,134 @@
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
+
+use super::plan::{Plan, Seen, Step, Table, plan};
+use crate::{
+    aws::{AwsError, Instance, InstanceState, Route, RouteTable},
+    k8s::node::Node,
+    machine::InstanceId,
+};
+
+/// `target` is an instance ID, `gateway` or `blackhole`.
+fn route(destination: &str, target: &str) -> Route {
+    Route {
+        destination: destination.parse().unwrap(),
+        instance: InstanceId::parse(target),
+        blackhole: target == "blackhole",
+    }
+}
+
+fn node(id: &str, cidrs: &[&str]) -> Seen {
+    let node = Node::example(json!({"metadata": {"name": id}, "spec": {"providerID": id, "podCIDRs": cidrs}}));
+    Seen { node: Arc::new(node), instance: Some(Ok(Arc::new(Instance::example(id)))) }
+}
+
+fn plan_for(routes: &[Route], nodes: &[Seen]) -> Plan {
+    let table = RouteTable { id: "rtb-1".into(), routes: routes.to_vec(), ..Default::default() };
+    let cluster_cidrs: [IpNet; 2] = ["100.96.0.0/16", "fd00::/48"].map(|cidr| cidr.parse().unwrap());
+    plan(&[Table::new(&table)], nodes, &cluster_cidrs)
+}
+
+fn render(plan: &Plan) -> String {
+    let mut lines = Vec::from_iter(plan.surplus.iter().map(Step::to_string));
+    for node in &plan.nodes {
+        let steps = node.steps.iter().map(Step::to_string).chain(node.faults.iter().map(|fault| format!("! {fault}")));
+        let steps = steps.chain(node.undecided.then(|| "undecided".into()));
+        lines.extend(steps.map(|step| format!("{}: {step}", node.node.name)));
+    }
+    lines.join("\n")
+}
+
+#[test]
+fn only_stray_routes_wholly_inside_the_cluster_cidr_are_deleted() {
+    let routes = [
+        route("0.0.0.0/0", "i-nat"),
+        route("100.96.0.0/11", "blackhole"),
+        route("100.96.1.0/24", "i-1"),
+        route("100.96.2.0/24", "i-left"),
+        route("100.96.3.0/24", "blackhole"),
+        route("100.96.4.0/24", "gateway"),
+        route("100.96.5.0/24", "i-2"),
+        route("192.168.0.0/24", "i-3"),
+    ];
+    let nodes = [node("i-1", &["100.96.1.0/24"]), node("i-2", &[]), node("i-3", &[])];
+    insta::assert_snapshot!(render(&plan_for(&routes, &nodes)), @"
+    delete the route to 100.96.2.0/24 in rtb-1
+    delete the route to 100.96.3.0/24 in rtb-1
+    delete the route to 100.96.5.0/24 in rtb-1
+    i-2: ! the Node has no pod CIDR
+    ");
+}
+
+#[test]
+fn each_node_gets_its_routes_or_the_reason_why_not() {
+    let stopped = Instance { state: InstanceState::Stopped, ..Instance::example("i-3") };
+    let nameless = Node::example(json!({"metadata": {"name": "new"}, "spec": {"podCIDRs": ["100.96.5.0/24"]}}));
+    let nodes = [
+        node("i-1", &["100.96.1.0/24", "fd00:0:0:1::/64"]),
+        node("i-2", &["100.96.2.0/24"]),
+        Seen { instance: Some(Ok(Arc::new(stopped))), ..node("i-3", &["100.96.3.0/24"]) },
+        node("i-4", &["10.9.0.0/24"]),
+        Seen { node: Arc::new(nameless), instance: Some(Err(AwsError::incomplete("Describe", "timeout").into())) },
+        node("i-6", &["100.96.6.0/24"]),
+        node("i-7", &["100.96.6.0/24"]),
+    ];
+    let routes = [
+        route("100.96.2.0/24", "i-old"),
+        route("100.96.3.0/24", "blackhole"),
+        route("10.9.0.0/24", "i-nat"),
+        route("100.96.5.0/24", "i-5"),
+        route("100.96.6.0/24", "i-6"),
+    ];
+    insta::assert_snapshot!(render(&plan_for(&routes, &nodes)), @"
+    i-1: turn off the source/destination check of i-1
+    i-1: route 100.96.1.0/24 to i-1 in rtb-1
+    i-1: route fd00:0:0:1::/64 to i-1 in rtb-1
+    i-2: turn off the source/destination check of i-2
+    i-2: delete the route to 100.96.2.0/24 in rtb-1
+    i-2: route 100.96.2.0/24 to i-2 in rtb-1
+    i-3: delete the route to 100.96.3.0/24 in rtb-1
+    i-3: ! no route to 100.96.3.0/24 in rtb-1: instance i-3 is stopped
+    i-4: ! rtb-1 has a route to 10.9.0.0/24 that is not this controller's; remove it, or check --cluster-cidr
+    new: undecided
+    i-7: ! 100.96.6.0/24 is also the pod CIDR of Node i-6; delete one
+    ");
+}
+
+fn steps(plan: Plan) -> Vec<Step> {
+    plan.surplus.into_iter().chain(plan.nodes.into_iter().flat_map(|node| node.steps)).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn one_pass_converges_and_spares_the_routes_of_others(
+        existing in prop::collection::btree_map(0..8u8, prop::sample::select(&["i-0", "i-1", "i-9", "gateway", "blackhole"][..]), 0..8),
+        claims in prop::collection::vec(0..8u8, 0..5),
+    ) {
+        // Odd numbers lie outside the cluster CIDR.
+        let cidr = |n: u8| format!("100.{}.{n}.0/24", 96 + n % 2);
+        let before = Vec::from_iter(existing.iter().map(|(n, target)| route(&cidr(*n), target)));
+        let nodes = Vec::from_iter(claims.iter().enumerate().map(|(i, n)| node(&format!("i-{i}"), &[&cidr(*n)])));
+        let mut routes = before.clone();
+        for step in steps(plan_for(&before, &nodes)) {
+            match step {
+                Step::Delete { destination, .. } => routes.retain(|route| route.destination != destination),
+                Step::Create { destination, target, .. } => {
+                    prop_assert!(routes.iter().all(|route| route.destination != destination));
+                    routes.push(Route { destination, instance: Some(target), blackhole: false });
+                }
+                Step::DisableSourceDestCheck(_) => {}
+            }
+        }
+        prop_assert_eq!(steps(plan_for(&routes, &nodes)), []);
+        for (n, target) in existing {
+            if target == "gateway" || (n % 2 == 1 && target != "blackhole") {
+                prop_assert!(routes.contains(&route(&cidr(n), target)));
+            }
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The Kubernetes side: slim caches fed by watches, work queues, narrow patches and events.
+
+pub mod client;
+pub mod events;
+pub mod labels;
+pub mod node;
+pub mod queue;
+pub mod watch;

@@ -1,0 +1,216 @@
+//! A work queue of keys. A key waits in it once at most, and is never worked on twice at the same time.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    future::Future,
+    hash::Hash,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+pub trait Key: Clone + Ord + Hash + Send + Sync + 'static {}
+impl<K: Clone + Ord + Hash + Send + Sync + 'static> Key for K {}
+
+/// The delay after a failure starts at `first` and doubles up to `longest`.
+#[derive(Clone, Copy)]
+pub struct Backoff {
+    pub first: Duration,
+    pub longest: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// Try again after the key's backoff.
+    Failed,
+    /// Nothing is wrong, but look again after this long.
+    Again(Duration),
+}
+
+#[derive(Clone)]
+pub struct Queue<K = Arc<str>>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    backoff: Backoff,
+    state: Mutex<State<K>>,
+    changed: Notify,
+}
+
+struct State<K> {
+    ready: VecDeque<K>,
+    /// In `ready`, or bound for it as soon as its current run ends.
+    wanted: HashSet<K>,
+    running: HashSet<K>,
+    due: HashMap<K, Instant>,
+    timetable: BTreeSet<(Instant, K)>,
+    failures: HashMap<K, u32>,
+}
+
+impl<K: Key> Queue<K> {
+    pub fn new(backoff: Backoff) -> Self {
+        let state = State {
+            ready: VecDeque::new(),
+            wanted: HashSet::new(),
+            running: HashSet::new(),
+            due: HashMap::new(),
+            timetable: BTreeSet::new(),
+            failures: HashMap::new(),
+        };
+        Self(Arc::new(Shared { backoff, state: Mutex::new(state), changed: Notify::new() }))
+    }
+
+    /// Does not wait for a backoff under way.
+    pub fn add(&self, key: K) {
+        self.0.state.lock().add(key);
+        self.0.changed.notify_waiters();
+    }
+
+    /// Of two delays for a key, the one that ends first holds. An earlier run cancels it.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        self.0.state.lock().schedule(key, delay);
+        self.0.changed.notify_waiters();
+    }
+
+    /// Waits for one key, then takes up to `most` of those that are ready. Each must be given to [`Self::finish`].
+    pub async fn take(&self, most: usize) -> Vec<K> {
+        loop {
+            let changed = self.0.changed.notified();
+            let next_due = {
+                let mut state = self.0.state.lock();
+                let keys = state.take(most);
+                if !keys.is_empty() {
+                    return keys;
+                }
+                state.timetable.first().map(|(due, _)| *due)
+            };
+            match next_due {
+                Some(due) => drop(tokio::time::timeout_at(due, changed).await),
+                None => changed.await,
+            }
+        }
+    }
+
+    pub fn finish(&self, key: K, outcome: Outcome) {
+        let mut state = self.0.state.lock();
+        state.running.remove(&key);
+        let failures = state.failures.remove(&key).unwrap_or(0);
+        match outcome {
+            Outcome::Done => {}
+            Outcome::Again(delay) => state.schedule(key.clone(), delay),
+            Outcome::Failed => {
+                state.failures.insert(key.clone(), failures.saturating_add(1));
+                let Backoff { first, longest } = self.0.backoff;
+                state.schedule(key.clone(), first.saturating_mul(2u32.saturating_pow(failures)).min(longest));
+            }
+        }
+        if state.wanted.contains(&key) {
+            state.ready.push_back(key);
+        }
+        drop(state);
+        self.0.changed.notify_waiters();
+    }
+
+    /// Works on keys for ever, `concurrency` at a time.
+    pub async fn run<F: Future<Output = Outcome>>(&self, concurrency: usize, work: impl Fn(K) -> F) {
+        let worker = |_| async {
+            loop {
+                for key in self.take(1).await {
+                    let outcome = Box::pin(work(key.clone())).await;
+                    self.finish(key, outcome);
+                }
+            }
+        };
+        stream::iter(0..concurrency.max(1)).for_each_concurrent(None, worker).await;
+    }
+}
+
+impl<K: Key> State<K> {
+    /// Later than any process lives, and safe to add to the clock.
+    const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+    fn add(&mut self, key: K) {
+        if self.wanted.insert(key.clone()) && !self.running.contains(&key) {
+            self.ready.push_back(key);
+        }
+    }
+
+    fn schedule(&mut self, key: K, delay: Duration) {
+        let due = Instant::now() + delay.min(Self::LONGEST_DELAY);
+        if self.due.get(&key).is_none_or(|sooner| due < *sooner) {
+            self.unschedule(&key);
+            self.due.insert(key.clone(), due);
+            self.timetable.insert((due, key));
+        }
+    }
+
+    fn unschedule(&mut self, key: &K) {
+        if let Some(due) = self.due.remove(key) {
+            self.timetable.remove(&(due, key.clone()));
+        }
+    }
+
+    fn take(&mut self, most: usize) -> Vec<K> {
+        let now = Instant::now();
+        while let Some((_, key)) = self.timetable.first().filter(|(due, _)| *due <= now).cloned() {
+            self.unschedule(&key);
+            self.add(key);
+        }
+        let keys: Vec<K> = self.ready.drain(..most.min(self.ready.len())).collect();
+        for key in &keys {
+            self.unschedule(key);
+            self.wanted.remove(key);
+            self.running.insert(key.clone());
+        }
+        keys
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn ready(queue: &Queue<u8>) -> Vec<u8> {
+        queue.take(10).now_or_never().unwrap_or_default()
+    }
+
+    #[tokio::test]
+    async fn a_key_added_during_its_run_runs_once_more_afterwards() {
+        let queue = Queue::new(Backoff { first: HOUR, longest: HOUR });
+        [1, 2, 1].into_iter().for_each(|key| queue.add(key));
+        assert_eq!(ready(&queue), [1, 2]);
+        [1, 1].into_iter().for_each(|key| queue.add(key));
+        assert!(ready(&queue).is_empty());
+        [1, 2].into_iter().for_each(|key| queue.finish(key, Outcome::Done));
+        assert_eq!(ready(&queue), [1]);
+    }
+
+    #[tokio::test]
+    async fn failures_back_off_but_a_new_trigger_does_not_wait() {
+        let queue = Queue::new(Backoff { first: HOUR, longest: 3 * HOUR });
+        let hours_after = |outcome| {
+            queue.add(1);
+            assert_eq!(ready(&queue), [1]);
+            queue.finish(1, outcome);
+            assert!(ready(&queue).is_empty());
+            let due = queue.0.state.lock().due.get(&1).copied();
+            due.map_or(0, |due| due.duration_since(Instant::now()).as_secs().div_ceil(3600))
+        };
+        let outcomes = [Outcome::Failed, Outcome::Failed, Outcome::Failed, Outcome::Done, Outcome::Failed];
+        assert_eq!(outcomes.map(hours_after), [1, 2, 3, 0, 1]);
+    }
+
+    #[tokio::test]
+    async fn the_shorter_of_two_delays_holds() {
+        let queue = Queue::new(Backoff { first: HOUR, longest: HOUR });
+        [HOUR, Duration::from_millis(1), HOUR].into_iter().for_each(|delay| queue.add_after(1, delay));
+        assert_eq!(queue.take(10).await, [1]);
+    }
+}

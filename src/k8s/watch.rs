@@ -1,0 +1,222 @@
+//! A cache of one kind of object, kept by a watch, that tells its subscribers what changed.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+    fmt::Debug,
+    sync::Arc,
+};
+
+use futures::StreamExt;
+use kube::{
+    api::ObjectMeta,
+    runtime::{WatchStreamExt, watcher},
+};
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::client::Kube;
+
+/// A page is held as text while it is parsed, and Nodes run to tens of kilobytes, so this sets the peak of memory.
+const PAGE_SIZE: u32 = 100;
+
+/// A view of a core `v1` kind that reads only the fields we use, and skips the rest without building it.
+pub trait Object: DeserializeOwned + Debug + Send + Sync + 'static {
+    const KIND: &'static str;
+    const PLURAL: &'static str;
+
+    /// The name, or `namespace/name`.
+    fn key(&self) -> Arc<str>;
+    fn resource_version(&self) -> &str;
+}
+
+type Subscriber<T> = Box<dyn Fn(Option<&T>, Option<&T>) + Send + Sync>;
+
+pub struct Store<T>(Arc<Shared<T>>);
+
+struct Shared<T> {
+    objects: RwLock<BTreeMap<Arc<str>, Arc<T>>>,
+    subscribers: Mutex<Vec<Subscriber<T>>>,
+    filled: tokio::sync::watch::Sender<bool>,
+}
+
+impl<T> Clone for Store<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Default for Store<T> {
+    fn default() -> Self {
+        Self(Arc::new(Shared { objects: RwLock::default(), subscribers: Mutex::default(), filled: Default::default() }))
+    }
+}
+
+impl<T: Object> Store<T> {
+    pub fn get(&self, key: &str) -> Option<Arc<T>> {
+        self.0.objects.read().get(key).cloned()
+    }
+
+    /// In the order of their keys.
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.0.objects.read().values().cloned().collect()
+    }
+
+    /// Until this returns, an absent object may merely not have been listed yet.
+    pub async fn filled(&self) {
+        // The sender lives as long as `self`, so this cannot fail.
+        let _ = self.0.filled.subscribe().wait_for(|filled| *filled).await;
+    }
+
+    /// Calls `subscriber(old, new)` for every object there is, as an addition, and then for each change, once the
+    /// store shows it. A deletion that only a new listing reveals counts too. `old` and `new` may differ in UID.
+    pub fn on_change(&self, subscriber: impl Fn(Option<&T>, Option<&T>) + Send + Sync + 'static) {
+        let mut subscribers = self.0.subscribers.lock();
+        self.all().iter().for_each(|object| subscriber(None, Some(object)));
+        subscribers.push(Box::new(subscriber));
+    }
+
+    /// Keeps the store up to date for ever.
+    pub async fn follow(self, kube: Kube) {
+        loop {
+            let api = kube::Api::<Watched<T>>::all(kube.client());
+            let mut events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
+            let mut listed = HashSet::new();
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(event) => self.handle(event, &mut listed),
+                    Err(error) => {
+                        tracing::warn!(kind = T::KIND, error = crate::causes(&error), "The watch broke; trying again");
+                        if needs_new_listing(&error) {
+                            break;
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn handle(&self, event: watcher::Event<Watched<T>>, listed: &mut HashSet<Arc<str>>) {
+        match event {
+            watcher::Event::Apply(seen) => self.set(seen.object.key(), Some(seen.object)),
+            watcher::Event::Delete(seen) => self.set(seen.object.key(), None),
+            watcher::Event::Init => listed.clear(),
+            // Applied at once, so that a new listing never holds the cluster twice.
+            watcher::Event::InitApply(seen) => {
+                listed.insert(seen.object.key());
+                self.set(seen.object.key(), Some(seen.object));
+            }
+            watcher::Event::InitDone => {
+                let listed = std::mem::take(listed);
+                let gone = Vec::from_iter(self.0.objects.read().keys().filter(|key| !listed.contains(*key)).cloned());
+                gone.into_iter().for_each(|key| self.set(key, None));
+                self.0.filled.send_replace(true);
+            }
+        }
+    }
+
+    fn set(&self, key: Arc<str>, new: Option<Arc<T>>) {
+        let subscribers = self.0.subscribers.lock();
+        let old = match &new {
+            Some(object) => self.0.objects.write().insert(key, object.clone()),
+            None => self.0.objects.write().remove(&key),
+        };
+        if old.as_deref().map(T::resource_version) != new.as_deref().map(T::resource_version) {
+            subscribers.iter().for_each(|subscriber| subscriber(old.as_deref(), new.as_deref()));
+        }
+    }
+}
+
+/// kube would ask for ever for a version that has expired, or that a restored etcd has yet to reach.
+fn needs_new_listing(error: &watcher::Error) -> bool {
+    match error {
+        watcher::Error::WatchStartFailed(kube::Error::Api(status)) => matches!(status.code, 410 | 504),
+        watcher::Error::WatchError(status) => status.code == 504,
+        _ => false,
+    }
+}
+
+/// What kube's watcher needs around an [`Object`].
+#[derive(Debug)]
+struct Watched<T> {
+    metadata: ObjectMeta,
+    object: Arc<T>,
+}
+
+impl<T: Object> From<T> for Watched<T> {
+    fn from(object: T) -> Self {
+        let metadata = ObjectMeta { resource_version: Some(object.resource_version().into()), ..Default::default() };
+        Self { metadata, object: Arc::new(object) }
+    }
+}
+
+impl<T> Clone for Watched<T> {
+    fn clone(&self) -> Self {
+        Self { metadata: self.metadata.clone(), object: self.object.clone() }
+    }
+}
+
+impl<'de, T: Object> Deserialize<'de> for Watched<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl<T: Object> kube::Resource for Watched<T> {
+    type DynamicType = ();
+    type Scope = kube::core::DynamicResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        T::KIND.into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        T::PLURAL.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use watcher::Event;
+
+    use super::*;
+    use crate::k8s::node::Node;
+
+    #[test]
+    fn a_new_listing_reports_what_changed_unseen_and_nothing_else() {
+        let node = |name: &str, version: &str| {
+            Watched::from(Node::example(json!({"metadata": {"name": name, "resourceVersion": version}})))
+        };
+        let (store, mut listed) = (Store::<Node>::default(), HashSet::new());
+        let mut list = |nodes: Vec<Watched<Node>>| {
+            let events = [Event::Init].into_iter().chain(nodes.into_iter().map(Event::InitApply));
+            events.chain([Event::InitDone]).for_each(|event| store.handle(event, &mut listed));
+        };
+        list(vec![node("edited", "1"), node("gone", "2"), node("same", "3")]);
+
+        let changes = Arc::new(Mutex::new(Vec::new()));
+        let record = changes.clone();
+        let version = |node: Option<&Node>| node.map_or("-".into(), |node| node.resource_version.to_string());
+        store.on_change(move |old, new| record.lock().push(format!("{}>{}", version(old), version(new))));
+        list(vec![node("edited", "4"), node("same", "3")]);
+
+        assert_eq!(*changes.lock(), ["->1", "->2", "->3", "1>4", "2>-"]);
+    }
+}

@@ -1,0 +1,22 @@
+//! The AWS cloud provider for Kubernetes on EC2. The binary is the product; this library is its inside.
+
+pub mod app;
+pub mod aws;
+pub mod cluster;
+pub mod config;
+pub mod controllers;
+pub mod k8s;
+pub mod logging;
+pub mod machine;
+pub mod rate;
+
+/// An error with its causes on one line, leaving out those that it already quotes.
+pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

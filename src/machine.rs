@@ -1,0 +1,102 @@
+//! Instance IDs, and the providerIDs that hold them.
+
+use std::{fmt, sync::Arc};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InstanceId(Arc<str>);
+
+impl InstanceId {
+    /// Only the `i-` prefix is checked: EC2 is the judge of the rest.
+    pub fn parse(text: &str) -> Option<Self> {
+        text.starts_with("i-").then(|| Self(text.into()))
+    }
+
+    /// The ID in a name such as `i-0abc` or `i-0abc.us-west-2.compute.internal`.
+    pub fn from_node_name(name: &str) -> Option<Self> {
+        Self::parse(name.split('.').next()?)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for InstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProviderId<'a> {
+    pub instance: InstanceId,
+    /// The path segment before the ID, which nobody has verified.
+    pub zone: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProviderIdError {
+    #[error("providerID {0:?} belongs to another cloud provider, which has to initialise this Node")]
+    OtherCloud(String),
+    #[error(
+        "providerID {0:?} names no EC2 instance; register the Node again with the kubelet flag \
+         --provider-id=aws:///<zone>/<instance ID>, or with none"
+    )]
+    Malformed(String),
+}
+
+impl<'a> ProviderId<'a> {
+    pub fn parse(text: &'a str) -> Result<Self, ProviderIdError> {
+        let path = match text.split_once("://") {
+            Some(("aws", url)) => {
+                let before_query = url.split(['?', '#']).next().unwrap_or_default();
+                before_query.split_once('/').map_or("", |(_host, path)| path)
+            }
+            Some(_) => return Err(ProviderIdError::OtherCloud(text.to_owned())),
+            None => text,
+        };
+        let mut segments = path.trim_end_matches('/').rsplit('/');
+        let instance = segments.next().and_then(InstanceId::parse);
+        let instance = instance.ok_or_else(|| ProviderIdError::Malformed(text.to_owned()))?;
+        Ok(Self { instance, zone: segments.next().filter(|zone| !zone.is_empty()) })
+    }
+}
+
+pub fn canonical_provider_id(zone: &str, instance: &InstanceId) -> String {
+    format!("aws:///{zone}/{instance}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_in_use_gives_the_instance() {
+        for text in [
+            "aws:///us-east-1a/i-0abc",
+            "aws:////i-0abc",
+            "aws:///i-0abc",
+            "aws:///us-east-1a/i-0abc/",
+            "aws://us-east-1a/i-0abc",
+            "i-0abc",
+            "/us-east-1a/i-0abc",
+            "us-east-1a/i-0abc",
+        ] {
+            assert_eq!(ProviderId::parse(text).unwrap().instance.as_str(), "i-0abc", "{text}");
+        }
+    }
+
+    #[test]
+    fn other_schemes_are_never_ec2() {
+        for text in ["k3s://node1", "gce://p/z/vm1", "other://zone/i-0abc"] {
+            assert_eq!(ProviderId::parse(text), Err(ProviderIdError::OtherCloud(text.into())));
+        }
+    }
+
+    #[test]
+    fn a_path_without_an_instance_is_malformed() {
+        for text in ["aws://i-0abc", "aws:///us-east-1a/vol-0abc", "aws://", "/", "node1"] {
+            assert_eq!(ProviderId::parse(text), Err(ProviderIdError::Malformed(text.into())));
+        }
+    }
+}
