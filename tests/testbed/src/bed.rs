@@ -1,0 +1,250 @@
+//! One cluster and one AWS account, for one test.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use aws_sim::{Call, ClusterNetwork, Instance, Sim};
+use tempfile::TempDir;
+
+use crate::controller::{Launch, Run};
+use crate::k8s::Lent;
+use crate::process::{last, lock, scratch_folder};
+use crate::wait::{Outcome, until};
+use crate::{CLUSTER, Event, Identity, Kube, NewNode, Node, Request, UNINITIALIZED_TAINT, ZONES};
+
+/// An empty cluster, and a simulated account with the cluster's network in it. When the last clone goes, so do the
+/// controllers that were started on it.
+#[derive(Clone)]
+pub struct Bed(Arc<Parts>);
+
+/// What a [`Bed`] dereferences to.
+pub struct Parts {
+    // First, so that the controllers end before what they talk to.
+    runs: Mutex<Vec<Arc<Run>>>,
+    pub aws: Sim,
+    /// A public subnet in each of [`ZONES`], their route table and the nodes' security group, all with the cluster's tag.
+    pub network: ClusterNetwork,
+    pub kube: Kube,
+    plane: Lent,
+    program: PathBuf,
+    folder: TempDir,
+    files: AtomicUsize,
+}
+
+impl Deref for Bed {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+/// A point in the records of AWS calls and Kubernetes requests. The default is their start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mark {
+    pub aws: usize,
+    pub kube: usize,
+}
+
+/// Setting up.
+impl Bed {
+    /// `program` is the controller's binary.
+    pub async fn new(program: impl Into<PathBuf>) -> Self {
+        Self::try_new(program).await.unwrap_or_else(|error| panic!("{error:#}"))
+    }
+
+    pub async fn try_new(program: impl Into<PathBuf>) -> anyhow::Result<Self> {
+        let plane = Lent::take().await?;
+        let aws = Sim::start();
+        Ok(Self(Arc::new(Parts {
+            runs: Mutex::default(),
+            network: aws.edit(|aws| aws.add_cluster_network(CLUSTER)),
+            aws,
+            kube: plane.connect(&plane.admin)?,
+            plane,
+            program: program.into(),
+            folder: scratch_folder("bed-")?,
+            files: AtomicUsize::new(0),
+        })))
+    }
+
+    /// A controller to be started. Unless told otherwise it is `--cloud-provider=aws --v=4` with no leader election,
+    /// HTTPS port or routes, it has the rights of [`crate::upstream_rules`], its cloud config is
+    /// [`Bed::cloud_config`], and its environment is [`Bed::aws_environment`] and an empty home.
+    pub fn controller(&self) -> Launch {
+        Launch::new(self, &self.program)
+    }
+
+    /// A `[Global]` section that names the zone, VPC, subnet and cluster, and so needs no metadata service.
+    pub fn cloud_config(&self) -> String {
+        let (vpc, subnet) = (&self.network.vpc, &self.network.subnets[0]);
+        format!("[Global]\nZone={}\nVPC={vpc}\nSubnetID={subnet}\nKubernetesClusterID={CLUSTER}\n", ZONES[0])
+    }
+
+    /// Made-up credentials, and the simulator as every endpoint.
+    pub fn aws_environment(&self) -> [(&'static str, String); 4] {
+        [
+            ("AWS_ACCESS_KEY_ID", "controller".into()),
+            ("AWS_SECRET_ACCESS_KEY", "simulated".into()),
+            ("AWS_ENDPOINT_URL", self.aws.url().into()),
+            ("AWS_EC2_METADATA_SERVICE_ENDPOINT", self.aws.url().into()),
+        ]
+    }
+
+    /// Launches a plain instance of the cluster. For any other, use `bed.aws.launch(bed.network.node()...)`.
+    pub fn instance(&self) -> Instance {
+        self.aws.launch(self.network.node())
+    }
+
+    /// Launches instances in the zones by turns, each with a Ready, initialised Node under its private DNS name.
+    pub async fn add_nodes(&self, count: usize) -> Vec<Instance> {
+        let mut instances = Vec::new();
+        for zone in ZONES.iter().cycle().take(count) {
+            let instance = self.aws.launch(self.network.node().zone(zone));
+            self.kube.add_node(NewNode::initialised(&instance)).await;
+            instances.push(instance);
+        }
+        instances
+    }
+
+    /// The instance that each route of the cluster's table leads to, by destination.
+    pub fn routes(&self) -> BTreeMap<String, String> {
+        self.aws.read(|aws| aws.route_tables[&self.network.route_table].instance_routes())
+    }
+
+    pub fn api_server_url(&self) -> &str {
+        &self.plane.url
+    }
+
+    /// The PEM file by which to trust the API server.
+    pub fn api_server_certificate(&self) -> PathBuf {
+        self.plane.certificate_path()
+    }
+
+    /// May do anything, and is left out of [`Bed::kube_requests`].
+    pub fn admin_identity(&self) -> &Identity {
+        &self.plane.admin
+    }
+
+    /// The default for controllers. For other rights, see [`Kube::identity_with`].
+    pub fn controller_identity(&self) -> &Identity {
+        &self.plane.controller
+    }
+
+    /// Writes a kubeconfig file.
+    pub fn kubeconfig(&self, identity: &Identity) -> PathBuf {
+        self.write_file("kubeconfig", self.plane.kubeconfig(identity))
+    }
+
+    /// A folder that goes with the bed.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Writes a new file in that folder, with a name that ends in `name`.
+    pub fn write_file(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder().join(format!("{}-{name}", self.files.fetch_add(1, Ordering::Relaxed)));
+        fs::write(&path, contents).unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
+        path
+    }
+
+    pub(crate) fn watch(&self, run: Arc<Run>) {
+        lock(&self.runs).push(run);
+    }
+}
+
+/// What the controllers did.
+impl Bed {
+    pub fn mark(&self) -> Mark {
+        Mark { aws: self.aws.call_count(), kube: self.kube_requests().len() }
+    }
+
+    /// Every request to the API server but the administrator's. One is recorded just after it is answered.
+    pub fn kube_requests(&self) -> Vec<Request> {
+        self.plane.requests()
+    }
+
+    /// The requests that asked for a change, events and refused ones included.
+    pub fn kube_writes_since(&self, mark: Mark) -> Vec<Request> {
+        self.kube_requests().into_iter().skip(mark.kube).filter(Request::is_write).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_no_writes_since(&self, mark: Mark) {
+        let aws = self.aws.writes_since(mark.aws).into_iter().map(|call| describe(&call));
+        let kube = self.kube_writes_since(mark).into_iter().map(|request| format!("{request} {}", request.body));
+        let writes: Vec<_> = aws.chain(kube).collect();
+        assert!(writes.is_empty(), "expected no write, but there were:\n{}{}", last(&writes, 30), self.report());
+    }
+
+    /// The end of each controller's log and of both records, for a failure's message.
+    pub fn report(&self) -> String {
+        let logs = lock(&self.runs).iter().map(|run| run.process.log_tail(30)).collect::<Vec<_>>();
+        let logs: String = logs.iter().zip(1..).map(|(log, n)| format!("log of controller {n}:\n{log}")).collect();
+        let calls = last(self.aws.calls_since(self.aws.call_count().saturating_sub(20)).iter().map(describe), 20);
+        format!("{logs}last AWS calls:\n{calls}last Kubernetes requests:\n{}", last(self.kube_requests(), 15))
+    }
+}
+
+/// Waiting.
+impl Bed {
+    /// Repeats `check` until it gives `true`, `Some` or `Ok`. Fails with [`Bed::report`] after a minute, or as soon as
+    /// a controller dies.
+    pub async fn eventually<O: Outcome>(&self, description: &str, check: impl AsyncFnMut() -> O) -> O::Value {
+        let death = || lock(&self.runs).iter().find_map(|run| Some(format!("the controller died ({})", run.death()?)));
+        match until(check, death).await {
+            Ok(value) => value,
+            Err(reason) => panic!("waiting until {description}: {reason}\n{}", self.report()),
+        }
+    }
+
+    /// Waits until the Node exists and passes `test`.
+    pub async fn node_where(&self, name: &str, description: &str, test: impl Fn(&Node) -> bool) -> Node {
+        let check = async || match self.kube.find_node(name).await {
+            Some(node) if test(&node) => Ok(node),
+            Some(node) => Err(format!("spec {}, status {}", node["spec"], node["status"])),
+            None => Err("no such Node".into()),
+        };
+        self.eventually(&format!("Node {name} {description}"), check).await
+    }
+
+    /// Waits for the last step of a Node's initialisation, the `Synced` event, and gives the Node.
+    pub async fn initialised(&self, name: &str) -> Node {
+        self.node_where(name, "is initialised", |node| !node.has_taint(UNINITIALIZED_TAINT)).await;
+        self.event("Node", name, "Synced").await;
+        self.kube.node(name).await
+    }
+
+    pub async fn node_gone(&self, name: &str) {
+        self.eventually(&format!("Node {name} is gone"), async || self.kube.find_node(name).await.is_none()).await;
+    }
+
+    /// Waits until the Service has a load balancer in its status, and gives its DNS name.
+    pub async fn published(&self, name: &str) -> String {
+        let hostname = async || self.kube.service(name).await.hostname().map(str::to_owned);
+        self.eventually(&format!("Service {name} has a load balancer"), hostname).await
+    }
+
+    pub async fn service_gone(&self, name: &str) {
+        let gone = async || self.kube.find_service(name).await.is_none();
+        self.eventually(&format!("Service {name} is gone"), gone).await;
+    }
+
+    /// Waits for an event with this reason on the object with this kind and name, and gives the latest.
+    pub async fn event(&self, kind: &str, name: &str, reason: &str) -> Event {
+        let check = async || {
+            let events = self.kube.events(kind, name).await;
+            events.iter().rfind(|event| event.reason == reason).cloned().ok_or_else(|| format!("{events:?}"))
+        };
+        self.eventually(&format!("{kind} {name} has the event {reason}"), check).await
+    }
+}
+
+fn describe(call: &Call) -> String {
+    let params: Vec<_> = call.params.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    format!("{call} {:?} {:.240}", call.outcome, params.join(" "))
+}

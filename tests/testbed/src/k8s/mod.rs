@@ -1,0 +1,18 @@
+//! The Kubernetes side of a bed: a real control plane, a client for it, and the objects that tests put there.
+
+mod audit;
+mod client;
+mod control_plane;
+mod event;
+mod identity;
+mod node;
+mod pool;
+mod service;
+
+pub use audit::Request;
+pub use client::Kube;
+pub use event::Event;
+pub use identity::{Identity, upstream_rules};
+pub use node::{NewNode, Node, SHUTDOWN_TAINT, UNINITIALIZED_TAINT};
+pub(crate) use pool::Lent;
+pub use service::{ANNOTATION_PREFIX, NewService, Service, ServiceEdit};
