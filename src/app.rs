@@ -75,7 +75,7 @@ fn control_loop(controller: Controller, context: Context) -> BoxFuture<'static, 
         Controller::Node => controllers::node::run(context).boxed(),
         Controller::Lifecycle => controllers::lifecycle::run(context).boxed(),
         Controller::Route => controllers::route::run(context).boxed(),
-        Controller::Service => std::future::pending().boxed(), // SERVICE
+        Controller::Service => controllers::service::run(context).boxed(),
     }
 }
 

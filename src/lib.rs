@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod config;
 pub mod controllers;
 pub mod k8s;
+pub mod lb;
 pub mod logging;
 pub mod machine;
 pub mod rate;

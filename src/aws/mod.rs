@@ -1,11 +1,14 @@
 //! The only users of the AWS SDK. What leaves this module is small types of our own.
 
+mod elb;
 mod error;
 mod filter;
 mod instances;
 mod pacing;
 mod route_tables;
+mod security_groups;
 pub mod session;
+mod subnets;
 mod topology;
 mod vpc;
 mod zones;
@@ -15,6 +18,7 @@ use std::{future::Future, sync::Arc};
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 pub use self::{
+    elb::{DESCRIBE_TAGS, SET_CERTIFICATE},
     error::{AwsError, ErrorKind},
     instances::{INSTANCES_PER_CALL, Instance, InstanceState, Interface},
     route_tables::{Route, RouteTable},

@@ -4,6 +4,7 @@ pub mod lifecycle;
 pub mod node;
 mod resolve;
 pub mod route;
+pub mod service;
 
 use std::sync::Arc;
 

@@ -5,4 +5,5 @@ pub mod events;
 pub mod labels;
 pub mod node;
 pub mod queue;
+pub mod service;
 pub mod watch;

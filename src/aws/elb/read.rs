@@ -1,0 +1,110 @@
+//! Reading one load balancer, always by name: the region is never listed.
+
+use aws_sdk_elasticloadbalancing::types as sdk;
+
+use crate::aws::{Aws, AwsError, present};
+use crate::cluster::Tags;
+use crate::lb::classic::{Attributes, Classic, HealthCheck, Listener, Protocol};
+use crate::machine::InstanceId;
+
+pub const DESCRIBE_TAGS: &str = "DescribeTags";
+const DESCRIBE: &str = "DescribeLoadBalancers";
+const NOT_FOUND: &str = "LoadBalancerNotFound";
+
+impl Aws {
+    /// `None` only when AWS says that there is none.
+    pub async fn classic(&self, name: &str) -> Result<Option<Classic>, AwsError> {
+        match self.call(DESCRIBE, self.elb.describe_load_balancers().load_balancer_names(name).send()).await {
+            Ok(answer) => match answer.load_balancer_descriptions.into_iter().flatten().next().and_then(classic) {
+                None => Err(AwsError::incomplete(DESCRIBE, format!("the answer does not describe {name} fully"))),
+                found => Ok(found),
+            },
+            Err(error) if error.is(NOT_FOUND) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn has_nlb(&self, name: &str) -> Result<bool, AwsError> {
+        match self.call(DESCRIBE, self.elbv2.describe_load_balancers().names(name).send()).await {
+            Ok(answer) => Ok(!answer.load_balancers().is_empty()),
+            Err(error) if error.is(NOT_FOUND) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn classic_attributes(&self, name: &str) -> Result<Attributes, AwsError> {
+        let request = self.elb.describe_load_balancer_attributes().load_balancer_name(name);
+        let answer = self.call("DescribeLoadBalancerAttributes", request.send()).await?;
+        Ok(answer.load_balancer_attributes.map(attributes).unwrap_or_default())
+    }
+
+    pub async fn classic_tags(&self, name: &str) -> Result<Tags, AwsError> {
+        let answer = self.call(DESCRIBE_TAGS, self.elb.describe_tags().load_balancer_names(name).send()).await?;
+        let tags = answer.tag_descriptions.into_iter().flatten().flat_map(|it| it.tags.unwrap_or_default());
+        Ok(tags.map(|tag| (tag.key, tag.value.unwrap_or_default())).collect())
+    }
+}
+
+fn small(number: i32) -> Option<u16> {
+    number.try_into().ok()
+}
+
+fn classic(described: sdk::LoadBalancerDescription) -> Option<Classic> {
+    let instances = described.instances().iter().filter_map(|it| InstanceId::parse(it.instance_id()?));
+    let backends = described.backend_server_descriptions().iter();
+    let mut classic = Classic {
+        internal: described.scheme() == Some("internal"),
+        instances: instances.collect(),
+        backend_policies: backends
+            .filter_map(|it| Some((small(it.instance_port?)?, it.policy_names().into())))
+            .collect(),
+        hostname: present(described.dns_name)?,
+        subnets: described.subnets.into_iter().flatten().collect(),
+        groups: described.security_groups.into_iter().flatten().collect(),
+        policies: described.policies.and_then(|it| it.other_policies).into_iter().flatten().collect(),
+        health_check: described.health_check.and_then(health_check),
+        ..Classic::default()
+    };
+    for description in described.listener_descriptions.into_iter().flatten() {
+        let listener = listener(description.listener?)?;
+        classic.listener_policies.insert(listener.port, description.policy_names.unwrap_or_default());
+        classic.listeners.insert(listener.port, listener);
+    }
+    Some(classic)
+}
+
+fn listener(listener: sdk::Listener) -> Option<Listener> {
+    let protocol = Protocol::parse(&listener.protocol)?;
+    Some(Listener {
+        port: small(listener.load_balancer_port)?,
+        protocol,
+        node_port: small(listener.instance_port)?,
+        node_protocol: listener.instance_protocol().map_or(Some(protocol), Protocol::parse)?,
+        certificate: present(listener.ssl_certificate_id),
+    })
+}
+
+fn health_check(check: sdk::HealthCheck) -> Option<HealthCheck> {
+    Some(HealthCheck {
+        interval: small(check.interval)?,
+        timeout: small(check.timeout)?,
+        healthy: small(check.healthy_threshold)?,
+        unhealthy: small(check.unhealthy_threshold)?,
+        target: check.target,
+    })
+}
+
+fn attributes(seen: sdk::LoadBalancerAttributes) -> Attributes {
+    let (log, draining) = (seen.access_log(), seen.connection_draining());
+    let idle_timeout = seen.connection_settings().and_then(|it| small(it.idle_timeout));
+    Attributes {
+        cross_zone: seen.cross_zone_load_balancing().is_some_and(|it| it.enabled),
+        idle_timeout: idle_timeout.unwrap_or(Attributes::default().idle_timeout),
+        draining: draining.is_some_and(|it| it.enabled),
+        draining_timeout: draining.and_then(|it| small(it.timeout?)),
+        log: log.is_some_and(|it| it.enabled),
+        log_interval: log.and_then(|it| small(it.emit_interval?)),
+        log_bucket: log.and_then(|it| present(it.s3_bucket_name.clone())),
+        log_prefix: log.and_then(|it| present(it.s3_bucket_prefix.clone())),
+    }
+}

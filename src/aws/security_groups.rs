@@ -1,0 +1,132 @@
+//! Security groups and their inbound rules.
+
+use aws_sdk_ec2::types as sdk;
+use ipnet::IpNet;
+
+use super::{Aws, AwsError, all_pages, ec2_tags, filter, present};
+use crate::cluster::Tags;
+use crate::lb::group::{Group, GroupRef, Rule, Rules, Source, Traffic};
+
+const PAGE_SIZE: i32 = 1000;
+
+impl Aws {
+    /// Those of `ids` that exist.
+    pub async fn groups_by_id(&self, ids: &[&str]) -> Result<Vec<Group>, AwsError> {
+        self.filter_groups("group-id", ids, None).await
+    }
+
+    /// The groups that have a rule with one of `sources` as its source.
+    pub async fn groups_admitting(&self, sources: &[&str]) -> Result<Vec<Group>, AwsError> {
+        self.filter_groups("ip-permission.group-id", sources, None).await
+    }
+
+    pub async fn group_by_name(&self, vpc: &str, name: &str) -> Result<Option<Group>, AwsError> {
+        let found = self.filter_groups("group-name", &[name], Some(filter::exact("vpc-id", [vpc]))).await?;
+        Ok(found.into_iter().find(|group| group.name == name))
+    }
+
+    /// Gives the new group's ID.
+    pub async fn create_group(
+        &self,
+        vpc: &str,
+        name: &str,
+        description: &str,
+        tags: &Tags,
+    ) -> Result<String, AwsError> {
+        const ACTION: &str = "CreateSecurityGroup";
+        let tags =
+            sdk::TagSpecification::builder().resource_type(sdk::ResourceType::SecurityGroup).set_tags(to_sdk(tags));
+        let request = self.ec2.create_security_group().vpc_id(vpc).group_name(name).description(description);
+        let answer = self.call(ACTION, request.tag_specifications(tags.build()).send()).await?;
+        present(answer.group_id).ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no group ID"))
+    }
+
+    pub async fn tag_group(&self, id: &str, tags: &Tags) -> Result<(), AwsError> {
+        self.call("CreateTags", self.ec2.create_tags().resources(id).set_tags(to_sdk(tags)).send()).await.map(drop)
+    }
+
+    pub async fn authorize(&self, id: &str, rules: &Rules) -> Result<(), AwsError> {
+        let permissions = rules.iter().map(|(rule, description)| permission(rule, description.clone())).collect();
+        let request = self.ec2.authorize_security_group_ingress().group_id(id).set_ip_permissions(Some(permissions));
+        self.call("AuthorizeSecurityGroupIngress", request.send()).await.map(drop)
+    }
+
+    pub async fn revoke(&self, id: &str, rules: &Rules) -> Result<(), AwsError> {
+        let permissions = rules.iter().map(|(rule, description)| permission(rule, description.clone())).collect();
+        let request = self.ec2.revoke_security_group_ingress().group_id(id).set_ip_permissions(Some(permissions));
+        self.call("RevokeSecurityGroupIngress", request.send()).await.map(drop)
+    }
+
+    pub async fn delete_group(&self, id: &str) -> Result<(), AwsError> {
+        self.call("DeleteSecurityGroup", self.ec2.delete_security_group().group_id(id).send()).await.map(drop)
+    }
+
+    async fn filter_groups(
+        &self,
+        by: &str,
+        values: &[&str],
+        also: Option<sdk::Filter>,
+    ) -> Result<Vec<Group>, AwsError> {
+        let values = Vec::from_iter(values.iter().filter(|value| filter::fits(value)));
+        let mut groups = Vec::new();
+        for batch in values.chunks(filter::VALUES_PER_FILTER) {
+            let filters = [filter::exact(by, batch)].into_iter().chain(also.clone()).collect();
+            let request = self.ec2.describe_security_groups().set_filters(Some(filters)).max_results(PAGE_SIZE);
+            let listing = all_pages(|token| {
+                let page = self.call("DescribeSecurityGroups", request.clone().set_next_token(token).send());
+                async { page.await.map(|page| (page.security_groups.unwrap_or_default(), page.next_token)) }
+            });
+            groups.extend(listing.await?.into_iter().filter_map(group));
+        }
+        Ok(groups)
+    }
+}
+
+fn to_sdk(tags: &Tags) -> Option<Vec<sdk::Tag>> {
+    Some(tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect())
+}
+
+fn group(group: sdk::SecurityGroup) -> Option<Group> {
+    Some(Group {
+        rules: group.ip_permissions().iter().flat_map(rules).collect(),
+        id: group.group_id?,
+        name: group.group_name.unwrap_or_default(),
+        tags: ec2_tags(group.tags),
+    })
+}
+
+fn rules(permission: &sdk::IpPermission) -> Rules {
+    let protocol = permission.ip_protocol().unwrap_or_default().to_owned();
+    let ports = permission.from_port.zip(permission.to_port).filter(|_| protocol != Traffic::ANY);
+    let traffic = Traffic { protocol, ports };
+    let range = |cidr: Option<&str>| cidr?.parse().ok().map(Source::Range);
+    let group = |id: Option<&str>| id.map(|id| Source::Group(GroupRef::Id(id.into())));
+    let list = |id: Option<&str>| id.map(|id| Source::PrefixList(id.into()));
+    (permission.ip_ranges().iter().map(|it| (range(it.cidr_ip()), &it.description)))
+        .chain(permission.ipv6_ranges().iter().map(|it| (range(it.cidr_ipv6()), &it.description)))
+        .chain(permission.user_id_group_pairs().iter().map(|it| (group(it.group_id()), &it.description)))
+        .chain(permission.prefix_list_ids().iter().map(|it| (list(it.prefix_list_id()), &it.description)))
+        .filter_map(|(source, text)| Some((Rule { traffic: traffic.clone(), source: source? }, present(text.clone()))))
+        .collect()
+}
+
+fn permission(rule: &Rule, text: Option<String>) -> sdk::IpPermission {
+    let (from, to) = rule.traffic.ports.unzip();
+    let builder = sdk::IpPermission::builder().ip_protocol(&rule.traffic.protocol).set_from_port(from).set_to_port(to);
+    let builder = match &rule.source {
+        Source::Range(IpNet::V4(range)) => {
+            builder.ip_ranges(sdk::IpRange::builder().cidr_ip(range.to_string()).set_description(text).build())
+        }
+        Source::Range(IpNet::V6(range)) => {
+            builder.ipv6_ranges(sdk::Ipv6Range::builder().cidr_ipv6(range.to_string()).set_description(text).build())
+        }
+        Source::Group(group) => {
+            let pair = sdk::UserIdGroupPair::builder().group_id(group.to_string());
+            builder.user_id_group_pairs(pair.set_description(text).build())
+        }
+        Source::PrefixList(id) => {
+            builder.prefix_list_ids(sdk::PrefixListId::builder().prefix_list_id(id).set_description(text).build())
+        }
+    };
+    builder.build()
+}

@@ -1,0 +1,32 @@
+//! The subnets of a VPC, with what decides whether a load balancer can go there.
+
+use super::{Aws, AwsError, all_pages, ec2_tags, filter};
+use crate::lb::seen::Subnet;
+
+const PAGE_SIZE: i32 = 1000;
+
+impl Aws {
+    pub async fn subnets(&self, vpc: &str) -> Result<Vec<Subnet>, AwsError> {
+        let request = self.ec2.describe_subnets().filters(filter::exact("vpc-id", [vpc])).max_results(PAGE_SIZE);
+        let listing = all_pages(|token| {
+            let page = self.call("DescribeSubnets", request.clone().set_next_token(token).send());
+            async { page.await.map(|page| (page.subnets.unwrap_or_default(), page.next_token)) }
+        });
+        let (subnets, tables) = tokio::try_join!(listing, self.route_tables_of_vpc(vpc))?;
+        let zones = self.zones(&Vec::from_iter(subnets.iter().filter_map(|subnet| subnet.availability_zone()))).await?;
+        let main = tables.iter().find(|table| table.main);
+        let subnets = subnets.into_iter().map(|subnet| {
+            let (id, zone) = (subnet.subnet_id.unwrap_or_default(), subnet.availability_zone.unwrap_or_default());
+            let table = tables.iter().find(|table| table.subnets.contains(&id)).or(main);
+            let kind = zones.get(&zone).and_then(|zone| zone.kind.as_deref());
+            Subnet {
+                public: table.map(|table| table.public),
+                at_edge: kind.is_some_and(|kind| kind != "availability-zone"),
+                tags: ec2_tags(subnet.tags),
+                id,
+                zone,
+            }
+        });
+        Ok(subnets.collect())
+    }
+}

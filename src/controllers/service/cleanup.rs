@@ -1,0 +1,77 @@
+//! A Service that has gone, is going, or no longer wants a load balancer.
+
+use std::collections::BTreeMap;
+
+use super::memory::{Memory, Schedule};
+use super::{Controller, Halt};
+use crate::lb::backends::Backends;
+use crate::lb::fault::Faults;
+use crate::lb::step::{ClassicStep, GroupStep, Step};
+
+impl Controller {
+    /// Tells whether all is done.
+    pub(super) async fn clean_up(&self, memory: &mut Memory) -> bool {
+        if !memory.main.is_due() {
+            return false;
+        }
+        self.delete(memory).await.unwrap_or_else(|halt| {
+            tracing::debug!(service = &*memory.service.key, %halt, "The load balancer has not gone yet");
+            match (memory.main.postpone(&halt), memory.exists) {
+                (false, _) => {}
+                (true, true) => {
+                    self.warning(memory, "SyncLoadBalancerFailed", format!("Error syncing load balancer: {halt}"))
+                }
+                (true, false) => {
+                    self.warning(memory, "DeleteLoadBalancerFailed", format!("Error deleting load balancer: {halt}"))
+                }
+            }
+            false
+        })
+    }
+
+    async fn delete(&self, memory: &mut Memory) -> Result<bool, Halt> {
+        let service = memory.service.clone();
+        let identity = self.account.policy.identity(&service);
+        let doubtful_until = memory.absence_is_doubtful_until();
+        let seen = self.account.observe_remains(&identity).await?;
+        // Only a group of the user's can be one that the Nodes have too.
+        let own = seen.group_named(&identity.own_group_name).map(|own| &own.id);
+        let backends = match seen.attached_groups().iter().chain(&identity.given_groups).any(|id| Some(id) != own) {
+            true => self.account.backends(self.ctx.nodes.all(), &BTreeMap::new()).await?,
+            false => Backends::default(),
+        };
+        let cleared = self.plan(&service, &identity, (&seen, &backends), |it| it.delete(&identity)).await;
+        let plan = &cleared.plan;
+        self.tell(memory, &plan.warnings);
+        if !plan.faults.is_empty() {
+            return Err(Faults(plan.faults.clone()).into());
+        }
+        if !plan.steps.is_empty() && !std::mem::replace(&mut memory.announced, true) {
+            self.normal(memory, "DeletingLoadBalancer", "Deleting load balancer");
+        }
+        // Not counted as a write that reads may lag behind: such a read shows too much, never too little.
+        self.account.apply(&service.key, &plan.steps).await?;
+        if doubtful_until.is_some() && !leave_no_doubt(&plan.steps) {
+            memory.main = Schedule::at(doubtful_until);
+            return Ok(false);
+        }
+        drop(cleared);
+
+        if memory.exists {
+            match service.release(&self.ctx.kube).await {
+                Err(error) if !error.is_not_found() => return Err(error.into()),
+                _ => self.normal(memory, "DeletedLoadBalancer", "Deleted load balancer"),
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Whether steps that succeeded prove that nothing is hidden by lag. EC2 deletes no group that a load balancer or a
+/// rule still uses; and the node rule is the last thing that a load balancer with the user's groups gets.
+fn leave_no_doubt(steps: &[Step]) -> bool {
+    let any = |is_it: fn(&Step) -> bool| steps.iter().any(is_it);
+    any(|step| matches!(step, Step::Group(GroupStep::Delete { .. })))
+        || (any(|step| matches!(step, Step::Group(GroupStep::Revoke { .. })))
+            && any(|step| matches!(step, Step::Classic { step: ClassicStep::Delete, .. })))
+}

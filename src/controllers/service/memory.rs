@@ -1,0 +1,182 @@
+//! What the controller remembers of a Service between passes. It saves calls and spaces out retries; a restart that
+//! loses it costs one full look.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Halt;
+use crate::k8s::queue::Backoff;
+use crate::k8s::service::Service;
+use crate::lb::backends::Backends;
+use crate::lb::fault::Fault;
+use crate::lb::fleet::DORMANT_LIFETIME;
+
+pub const RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(300) };
+const WAIT: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(10) };
+/// For this long after a write, a read may not show it. What is decided on such a read is checked again afterwards.
+const SETTLING: Duration = Duration::from_secs(10);
+
+pub(super) struct Memory {
+    /// The latest copy, which is all that is left of a Service that vanishes.
+    pub service: Arc<Service>,
+    pub exists: bool,
+    is_wished: bool,
+    /// It has had our finalizer, so there may be something to clean up.
+    pub claimed: bool,
+    /// This process saw an edit that has yet to be applied.
+    pub edited: bool,
+    /// An event has told that work has begun, and none yet that it has ended.
+    pub announced: bool,
+    /// The full sync, or the cleanup.
+    pub main: Schedule,
+    /// The pass that only follows the Nodes.
+    pub nodes: Schedule,
+    /// The backends that the load balancer is known to have.
+    pub applied: Option<Digest>,
+    pub recheck: Option<Recheck>,
+    pub warnings: Vec<Fault>,
+    /// When reads will show all our writes.
+    settles: Option<Instant>,
+    /// The same for the writes of an earlier process.
+    inherited_settles: Option<Instant>,
+}
+
+impl Memory {
+    pub fn new(service: Arc<Service>, process_started: Instant) -> Self {
+        Self {
+            exists: true,
+            is_wished: true,
+            claimed: false,
+            edited: false,
+            announced: false,
+            main: Schedule::at_once(),
+            nodes: Schedule::default(),
+            applied: None,
+            recheck: None,
+            warnings: Vec::new(),
+            settles: None,
+            inherited_settles: service.has_finalizer.then(|| process_started + SETTLING),
+            service,
+        }
+    }
+
+    /// Takes in the Service as it is now. A change does not wait for a retry that is under way.
+    pub fn update(&mut self, service: Option<Arc<Service>>, is_wished: bool) {
+        self.exists = service.is_some();
+        let service = service.unwrap_or_else(|| self.service.clone());
+        let edited = service.wish != self.service.wish;
+        let lost_finalizer = self.service.has_finalizer && !service.has_finalizer;
+        if edited || lost_finalizer || is_wished != self.is_wished {
+            (self.main, self.nodes) = (Schedule::at_once(), Schedule::default());
+            (self.applied, self.announced) = (None, false);
+        }
+        self.edited |= edited;
+        self.claimed |= service.has_finalizer;
+        (self.service, self.is_wished) = (service, is_wished);
+    }
+
+    pub fn next_visit(&self) -> Option<Instant> {
+        self.main.due.into_iter().chain(self.nodes.due).min()
+    }
+
+    /// Comes back for the Nodes' sake only to recheck, or because an instance may start with no sign in its Node.
+    pub fn rest_with(&mut self, backends: &Backends) {
+        let dormant = (!backends.dormant.is_empty()).then(|| Instant::now() + DORMANT_LIFETIME);
+        self.nodes = Schedule::at(dormant.into_iter().chain(self.recheck.map(|recheck| recheck.at)).min());
+    }
+
+    pub fn note_write(&mut self) {
+        self.settles = Some(Instant::now() + SETTLING);
+    }
+
+    pub fn has_written(&self) -> bool {
+        self.settles.is_some()
+    }
+
+    /// Whether a read that begins now may miss a write of ours.
+    pub fn reads_may_lag(&self) -> bool {
+        self.settles.is_some_and(|at| Instant::now() < at)
+    }
+
+    pub fn settles(&self) -> Option<Instant> {
+        self.settles
+    }
+
+    /// The time until which "nothing is left" may only mean "nothing shows yet".
+    pub fn absence_is_doubtful_until(&self) -> Option<Instant> {
+        self.settles.max(self.inherited_settles).filter(|at| Instant::now() < *at)
+    }
+}
+
+/// A second look at the backends, after one that may have lagged.
+#[derive(Clone, Copy)]
+pub struct Recheck {
+    pub at: Instant,
+    pub with_groups: bool,
+}
+
+/// Stands for a set of backends, which at 5,000 Nodes is too large to keep for each Service.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Digest {
+    instances: u64,
+    pub groups: u64,
+}
+
+impl Digest {
+    pub fn of(backends: &Backends) -> Self {
+        fn hash(value: impl Hash) -> u64 {
+            let mut hasher = DefaultHasher::new();
+            value.hash(&mut hasher);
+            hasher.finish()
+        }
+        Self {
+            instances: hash((&backends.running, &backends.dormant)),
+            groups: hash((Vec::from_iter(backends.group_sets.keys()), backends.groups_are_partial)),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    due: Option<Instant>,
+    failures: u32,
+    waits: u32,
+    waiting_since: Option<Instant>,
+}
+
+impl Schedule {
+    fn at_once() -> Self {
+        Self::at(Some(Instant::now()))
+    }
+
+    /// After a success.
+    pub fn at(due: Option<Instant>) -> Self {
+        Self { due, ..Self::default() }
+    }
+
+    pub fn cancel(&mut self) {
+        self.due = None;
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.due.is_some_and(|due| due <= Instant::now())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// Sets the time of the next attempt, and tells whether `halt` counts as a failure.
+    pub fn postpone(&mut self, halt: &Halt) -> bool {
+        let now = Instant::now();
+        let waits = halt.patience().is_some_and(|patience| now < *self.waiting_since.get_or_insert(now) + patience);
+        let (Backoff { first, longest }, count) =
+            if waits { (WAIT, &mut self.waits) } else { (RETRY, &mut self.failures) };
+        self.due = Some(now + first.saturating_mul(2u32.saturating_pow(*count)).min(longest));
+        *count = count.saturating_add(1);
+        !waits
+    }
+}

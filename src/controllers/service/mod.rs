@@ -1,0 +1,219 @@
+//! Gives each Service of type LoadBalancer its load balancer, keeps it in step, and removes it.
+//!
+//! One queue holds the Services, so edits, Node changes and deletion of one Service never overlap.
+
+mod cleanup;
+mod memory;
+mod sharing;
+mod sync;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+
+use self::memory::{Memory, RETRY};
+use self::sharing::Sharing;
+use super::Context;
+use crate::aws::AwsError;
+use crate::k8s::client::KubeError;
+use crate::k8s::queue::{Outcome, Queue};
+use crate::k8s::service::Service;
+use crate::k8s::watch::Store;
+use crate::lb::fault::{Fault, Faults};
+use crate::lb::observe::Account;
+use crate::lb::policy::Policy;
+use crate::lb::{apply, fleet};
+
+/// ELB's 10 calls a second are used up by about this many Services at a time.
+const DEFAULT_CONCURRENCY: usize = 8;
+/// The first Node change is acted on at once; those that follow within this time are taken together.
+const NODE_PAUSE: Duration = Duration::from_secs(1);
+/// How long we put up with a Service that changes faster than our watch shows.
+const CONFLICT_PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn run(ctx: Context) {
+    let services = Store::<Service>::default();
+    let work = async {
+        services.filled().await;
+        ctx.started();
+        Controller::new(ctx.clone(), services.clone()).run().await;
+    };
+    tokio::join!(services.clone().follow(ctx.watcher.clone()), work);
+}
+
+struct Controller {
+    ctx: Context,
+    account: Account,
+    services: Store<Service>,
+    queue: Queue,
+    /// A Service's memory is out of this map while the Service is worked on.
+    memories: Mutex<HashMap<Arc<str>, Memory>>,
+    sharing: Sharing,
+    /// AWS creates one load balancer in five seconds, so creations wait apart and hold up no existing one.
+    creating: Semaphore,
+    changing: Semaphore,
+    started: Instant,
+}
+
+/// Why a pass over a Service did not reach its end.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error(transparent)]
+    Refused(#[from] Faults),
+    #[error(transparent)]
+    Aws(#[from] AwsError),
+    #[error("cannot update the Service: {0}")]
+    Kube(#[from] KubeError),
+}
+
+impl Halt {
+    /// For how long this is a wait rather than a failure.
+    fn patience(&self) -> Option<Duration> {
+        match self {
+            Self::Refused(_) => None,
+            Self::Aws(error) => apply::patience(error),
+            Self::Kube(error) => (error.is_conflict() || error.is_not_found()).then_some(CONFLICT_PATIENCE),
+        }
+    }
+}
+
+impl Controller {
+    fn new(ctx: Context, services: Store<Service>) -> Self {
+        let policy = Policy { cluster: (*ctx.cluster).clone(), config: ctx.config.load_balancers.clone() };
+        let concurrency = ctx.flags.services.concurrent_service_syncs.unwrap_or(DEFAULT_CONCURRENCY);
+        let lane = || Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS));
+        Self {
+            account: Account::new(ctx.aws.clone(), policy),
+            services,
+            queue: Queue::new(RETRY),
+            memories: Mutex::default(),
+            sharing: Sharing::default(),
+            creating: lane(),
+            changing: lane(),
+            started: Instant::now(),
+            ctx,
+        }
+    }
+
+    async fn run(&self) {
+        let nodes_changed = Arc::new(Notify::new());
+        let notify = nodes_changed.clone();
+        self.ctx.nodes.on_change(move |old, new| {
+            if fleet::moves_backends(old, new) {
+                notify.notify_one();
+            }
+        });
+        let queue = self.queue.clone();
+        self.services.on_change(move |old, new| {
+            if let Some(service) = new.or(old).filter(|_| needs_a_look(old, new)) {
+                queue.add(service.key.clone());
+            }
+        });
+
+        let follow_nodes = async {
+            loop {
+                nodes_changed.notified().await;
+                self.served().for_each(|service| self.queue.add(service.key.clone()));
+                tokio::time::sleep(NODE_PAUSE).await;
+            }
+        };
+        // Every ready key is taken at once: it is the two lanes that limit the work.
+        let work = async {
+            let mut visits = FuturesUnordered::new();
+            loop {
+                tokio::select! {
+                    keys = self.queue.take(usize::MAX) => for key in keys {
+                        visits.push(self.work_on(key));
+                    },
+                    Some(()) = visits.next() => {}
+                }
+            }
+        };
+        tokio::join!(follow_nodes, work);
+    }
+
+    fn served(&self) -> impl Iterator<Item = Arc<Service>> {
+        self.services.all().into_iter().filter(|service| self.account.policy.serves(service))
+    }
+
+    async fn work_on(&self, key: Arc<str>) {
+        let next = self.visit(&key).await;
+        let delay = next.map(|at| at.saturating_duration_since(Instant::now()));
+        tracing::debug!(service = &*key, "Service pass done");
+        self.queue.finish(key, delay.map_or(Outcome::Done, Outcome::Again));
+    }
+
+    /// Does what is due for one key, and tells when to come back.
+    async fn visit(&self, key: &Arc<str>) -> Option<Instant> {
+        let asked = Instant::now();
+        let is_new = self.services.get(key).is_some_and(|it| it.hostname.is_none() && self.account.policy.serves(&it));
+        let _turn = if is_new { &self.creating } else { &self.changing }.acquire().await;
+
+        let (policy, service) = (&self.account.policy, self.services.get(key));
+        let mut memory = match (self.recall(key, service.as_deref()), &service) {
+            (Some(memory), _) => memory,
+            (None, Some(service)) if policy.serves(service) || policy.must_clean_up(service) => {
+                Memory::new(service.clone(), self.started)
+            }
+            (None, _) => return None,
+        };
+        let is_wished = service.as_ref().is_some_and(|service| policy.serves(service));
+        memory.update(service, is_wished);
+        if is_wished {
+            Box::pin(self.sync(&mut memory, asked)).await;
+        } else if !memory.claimed || Box::pin(self.clean_up(&mut memory)).await {
+            self.sharing.unpin(&memory.service);
+            return None;
+        }
+        let next = memory.next_visit();
+        self.memories.lock().insert(key.clone(), memory);
+        next
+    }
+
+    /// A predecessor of the same name is cleaned up under a key of its own, so that it does not hold up `service`.
+    fn recall(&self, key: &str, service: Option<&Service>) -> Option<Memory> {
+        let mut memories = self.memories.lock();
+        let memory = memories.remove(key)?;
+        if service.is_none_or(|service| service.uid == memory.service.uid) {
+            return Some(memory);
+        }
+        let orphan: Arc<str> = format!("{key}/{}", memory.service.uid).into();
+        memories.insert(orphan.clone(), memory);
+        self.queue.add(orphan);
+        None
+    }
+
+    /// Tells each warning once, for as long as it holds.
+    fn tell(&self, memory: &mut Memory, warnings: &[Fault]) {
+        if memory.warnings != warnings {
+            memory.warnings = warnings.to_vec();
+            if !warnings.is_empty() {
+                self.warning(memory, "LoadBalancerWarning", Faults(warnings.to_vec()).to_string());
+            }
+        }
+    }
+
+    fn normal(&self, memory: &Memory, reason: &'static str, message: &str) {
+        self.ctx.events.normal(memory.service.subject(), reason, message);
+    }
+
+    fn warning(&self, memory: &Memory, reason: &'static str, message: impl Into<String>) {
+        self.ctx.events.warning(memory.service.subject(), reason, message);
+    }
+}
+
+/// Our own writes, to the status and the finalizer, are no reason to look again.
+fn needs_a_look(old: Option<&Service>, new: Option<&Service>) -> bool {
+    let concerns_us = |service: &Service| service.wish.is_load_balancer || service.has_finalizer;
+    let changed = old.zip(new).is_none_or(|(old, new)| {
+        (&old.uid, &old.wish, old.deleting) != (&new.uid, &new.wish, new.deleting)
+            || (old.has_finalizer && !new.has_finalizer)
+    });
+    changed && old.into_iter().chain(new).any(concerns_us)
+}

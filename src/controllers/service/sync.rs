@@ -1,0 +1,157 @@
+//! A Service that wants a load balancer: the full sync, and the light pass that only follows the Nodes.
+
+use tokio::time::Instant;
+
+use super::memory::{Digest, Memory, Recheck, Schedule};
+use super::{Controller, Halt};
+use crate::lb::apply::Applied;
+use crate::lb::backends::Backends;
+use crate::lb::fault::Faults;
+use crate::lb::policy::Kind;
+use crate::lb::spec::Spec;
+
+impl Controller {
+    pub(super) async fn sync(&self, memory: &mut Memory, asked: Instant) {
+        if memory.main.is_due() {
+            // Each path that needs another visit for the Nodes' sake asks for it anew.
+            memory.nodes.cancel();
+            let Err(halt) = self.ensure(memory, asked).await else { return };
+            tracing::debug!(service = &*memory.service.key, %halt, "The load balancer is not in step yet");
+            if !memory.main.postpone(&halt) {
+                return;
+            }
+            self.warning(memory, "SyncLoadBalancerFailed", format!("Error syncing load balancer: {halt}"));
+        }
+        // Whatever is wrong with an edit, the load balancer that exists keeps following the Nodes.
+        let may_exist = memory.service.hostname.is_some() || memory.has_written();
+        let is_ours = self.account.policy.kind(&memory.service.wish) != Kind::External;
+        if !(may_exist && is_ours) {
+            return memory.nodes.cancel();
+        }
+        if let Err(halt) = self.follow_nodes(memory).await
+            && memory.nodes.postpone(&halt)
+        {
+            self.warning(
+                memory,
+                "UpdateLoadBalancerFailed",
+                format!("Error updating load balancer with new hosts: {halt}"),
+            );
+        }
+    }
+
+    async fn ensure(&self, memory: &mut Memory, asked: Instant) -> Result<(), Halt> {
+        let (service, policy) = (memory.service.clone(), &self.account.policy);
+        let kind = policy.kind(&service.wish);
+        if kind != Kind::Network && !service.has_finalizer {
+            self.announce(memory);
+            service.add_finalizer(&self.ctx.kube).await?;
+            memory.claimed = true;
+        }
+        if kind == Kind::External {
+            memory.main = Schedule::default();
+            return Ok(());
+        }
+
+        let spec = Spec::parse(&service, policy)?;
+        let backends = self.account.backends(self.ctx.nodes.all(), &spec.identity.node_labels).await?;
+        let (hostname, lagged) = self.converge(memory, &spec, &backends, asked).await?;
+        if let Some(hostname) = hostname.filter(|hostname| service.hostname.as_ref() != Some(hostname)) {
+            self.announce(memory);
+            service.publish(&self.ctx.kube, &hostname).await?;
+        }
+        if std::mem::take(&mut memory.announced) {
+            self.warn_if_empty(memory, &backends);
+            self.normal(memory, "EnsuredLoadBalancer", "Ensured load balancer");
+        }
+
+        self.sharing.unpin(&service);
+        (memory.edited, memory.applied, memory.recheck) = (false, Some(Digest::of(&backends)), None);
+        memory.main = Schedule::at(memory.settles().filter(|_| lagged).or_else(|| self.next_resync()));
+        memory.rest_with(&backends);
+        Ok(())
+    }
+
+    /// Gives the hostname, and whether what was seen may have lagged behind an earlier write.
+    async fn converge(
+        &self,
+        memory: &mut Memory,
+        spec: &Spec,
+        backends: &Backends,
+        asked: Instant,
+    ) -> Result<(Option<String>, bool), Halt> {
+        loop {
+            self.sharing.pass_gate(&spec.identity).await;
+            let (lagged, edited) = (memory.reads_may_lag(), memory.edited);
+            let seen = self.account.observe(spec, backends, asked).await?;
+            let cleared =
+                self.plan(&memory.service, &spec.identity, (&seen, backends), |it| it.ensure(spec, edited)).await;
+            let plan = &cleared.plan;
+            self.tell(memory, &plan.warnings);
+            if !plan.faults.is_empty() {
+                return Err(Faults(plan.faults.clone()).into());
+            }
+            // A look that finds all in order is silent, unless someone is waiting to hear so.
+            if !plan.steps.is_empty() || edited || memory.main.has_failed() {
+                self.announce(memory);
+            }
+            if let Applied::All(created) = self.apply(memory, plan).await? {
+                return Ok((created.or(seen.classic.map(|classic| classic.hostname)), lagged));
+            }
+        }
+    }
+
+    async fn follow_nodes(&self, memory: &mut Memory) -> Result<(), Halt> {
+        let service = memory.service.clone();
+        let identity = self.account.policy.identity(&service);
+        let backends = self.account.backends(self.ctx.nodes.all(), &identity.node_labels).await?;
+        let digest = Digest::of(&backends);
+        if memory.applied == Some(digest) && memory.recheck.is_none_or(|recheck| Instant::now() < recheck.at) {
+            memory.rest_with(&backends);
+            return Ok(());
+        }
+
+        let groups_moved = memory.applied.take().is_none_or(|applied| applied.groups != digest.groups);
+        let with_groups = groups_moved || memory.recheck.is_some_and(|recheck| recheck.with_groups);
+        if with_groups {
+            self.sharing.pass_gate(&identity).await;
+        }
+        let lagged = memory.reads_may_lag();
+        let seen = self.account.observe_backends(&identity, &backends, with_groups).await?;
+        if memory.main.has_failed() {
+            self.sharing.pin(&service, seen.attached_groups());
+        }
+        let cleared = self.plan(&service, &identity, (&seen, &backends), |it| it.follow_nodes(&identity)).await;
+        let plan = &cleared.plan;
+        self.apply(memory, plan).await?;
+        if !plan.faults.is_empty() {
+            return Err(Faults(plan.faults.clone()).into());
+        }
+        if !plan.steps.is_empty() && !self.warn_if_empty(memory, &backends) {
+            self.normal(memory, "UpdatedLoadBalancer", "Updated load balancer with new hosts");
+        }
+
+        memory.applied = Some(digest);
+        memory.recheck = memory.settles().filter(|_| lagged).map(|at| Recheck { at, with_groups });
+        memory.rest_with(&backends);
+        Ok(())
+    }
+
+    fn announce(&self, memory: &mut Memory) {
+        if !std::mem::replace(&mut memory.announced, true) {
+            self.normal(memory, "EnsuringLoadBalancer", "Ensuring load balancer");
+        }
+    }
+
+    fn warn_if_empty(&self, memory: &Memory, backends: &Backends) -> bool {
+        if backends.is_empty() {
+            self.warning(memory, "UnAvailableLoadBalancer", "There are no available nodes for LoadBalancer");
+        }
+        backends.is_empty()
+    }
+
+    /// Up to a fifth early, so that Services that started together drift apart.
+    fn next_resync(&self) -> Option<Instant> {
+        let period = self.ctx.flags.services.service_resync_period.filter(|period| !period.is_zero())?;
+        Instant::now().checked_add(period.mul_f64(1.0 - fastrand::f64() / 5.0))
+    }
+}

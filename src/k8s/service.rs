@@ -1,0 +1,205 @@
+//! The few fields of a Service that the controller reads, and the two that it writes.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::client::{Kube, KubeError, Patch};
+use super::events::Subject;
+use super::watch::Object;
+
+pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+const OUR_ANNOTATIONS: &str = "service.beta.kubernetes.io/";
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "wire::Service")]
+pub struct Service {
+    /// `namespace/name`.
+    pub key: Arc<str>,
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    /// It has a deletion timestamp.
+    pub deleting: bool,
+    pub has_finalizer: bool,
+    /// That of the first ingress in the status. Empty if that ingress has only an address.
+    pub hostname: Option<String>,
+    pub wish: Arc<Wish>,
+}
+
+/// What the owner asks for. Any change of it is a reason to look at the load balancer again.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wish {
+    pub is_load_balancer: bool,
+    pub class: Option<String>,
+    pub annotations: BTreeMap<String, String>,
+    pub ports: Vec<Port>,
+    pub source_ranges: Vec<String>,
+    pub session_affinity: Option<String>,
+    pub load_balancer_ip: Option<String>,
+    /// Where the Nodes tell whether they have endpoints, under `externalTrafficPolicy: Local`.
+    pub local_health_port: Option<u16>,
+    /// A digest of all annotations, as changing any one is the customary way to ask for a sync.
+    digest: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Port {
+    #[serde(default)]
+    pub name: String,
+    #[serde(default = "wire::tcp")]
+    pub protocol: String,
+    pub port: u16,
+    pub node_port: Option<u16>,
+}
+
+impl Service {
+    pub fn subject(&self) -> Subject {
+        let (namespace, name) = self.namespace_and_name();
+        let (namespace, name) = (Some(namespace.into()), name.into());
+        Subject { kind: Self::KIND, api_version: "v1", namespace, name, uid: self.uid.clone() }
+    }
+
+    /// Fails with a conflict unless the Service is still as we saw it, so nothing is built for one that has moved on.
+    pub async fn add_finalizer(&self, kube: &Kube) -> Result<(), KubeError> {
+        self.patch(kube, json!({"metadata": {"resourceVersion": self.resource_version, "finalizers": [FINALIZER]}}))
+            .await
+    }
+
+    /// Removes the finalizer, and the hostname unless it is that of a class's controller.
+    pub async fn release(&self, kube: &Kube) -> Result<(), KubeError> {
+        let mut patch = json!({"metadata": {"uid": self.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}});
+        if self.wish.class.is_none() && self.hostname.is_some() {
+            patch["status"] = json!({"loadBalancer": {"ingress": null}});
+        }
+        self.patch(kube, patch).await
+    }
+
+    pub async fn publish(&self, kube: &Kube, hostname: &str) -> Result<(), KubeError> {
+        let status = json!({"loadBalancer": {"ingress": [{"hostname": hostname}]}});
+        self.patch(kube, json!({"metadata": {"uid": self.uid}, "status": status})).await
+    }
+
+    /// The built-in role of the service controller may patch the status alone, which takes finalizers too.
+    async fn patch(&self, kube: &Kube, patch: Value) -> Result<(), KubeError> {
+        let (namespace, name) = self.namespace_and_name();
+        let path = format!("/api/v1/namespaces/{namespace}/services/{name}/status");
+        kube.patch(&path, Patch::Strategic(patch)).await.map(drop)
+    }
+
+    fn namespace_and_name(&self) -> (&str, &str) {
+        self.key.split_once('/').unwrap_or_default()
+    }
+}
+
+impl Object for Service {
+    const KIND: &'static str = "Service";
+    const PLURAL: &'static str = "services";
+
+    fn key(&self) -> Arc<str> {
+        self.key.clone()
+    }
+
+    fn resource_version(&self) -> &str {
+        &self.resource_version
+    }
+}
+
+impl From<wire::Service> for Service {
+    fn from(wire::Service { metadata, spec, status }: wire::Service) -> Self {
+        let has_finalizer = metadata.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
+        let is_load_balancer = spec.r#type == "LoadBalancer";
+        let mut wish = Wish::default();
+        // Most Services are of other types, and cost us only their names.
+        if is_load_balancer || has_finalizer {
+            let mut hasher = DefaultHasher::new();
+            metadata.annotations.hash(&mut hasher);
+            let ours = metadata.annotations.into_iter().filter(|(key, _)| key.starts_with(OUR_ANNOTATIONS));
+            wish = Wish {
+                is_load_balancer,
+                class: spec.load_balancer_class,
+                annotations: ours.collect(),
+                ports: spec.ports,
+                source_ranges: spec.load_balancer_source_ranges,
+                session_affinity: spec.session_affinity,
+                load_balancer_ip: spec.load_balancer_ip,
+                local_health_port: spec.health_check_node_port.filter(|_| spec.external_traffic_policy == "Local"),
+                digest: hasher.finish(),
+            };
+        }
+        Self {
+            key: format!("{}/{}", metadata.namespace, metadata.name).into(),
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            deleting: metadata.deletion_timestamp.is_some(),
+            has_finalizer,
+            hostname: status.load_balancer.ingress.into_iter().next().map(|ingress| ingress.hostname),
+            wish: Arc::new(wish),
+        }
+    }
+}
+
+mod wire {
+    use std::collections::BTreeMap;
+
+    use serde::Deserialize;
+
+    pub fn tcp() -> String {
+        "TCP".into()
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct Service {
+        pub metadata: Metadata,
+        pub spec: Spec,
+        pub status: Status,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Metadata {
+        pub namespace: String,
+        pub name: String,
+        pub uid: Box<str>,
+        pub resource_version: Box<str>,
+        pub deletion_timestamp: Option<serde::de::IgnoredAny>,
+        pub finalizers: Vec<String>,
+        pub annotations: BTreeMap<String, String>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Spec {
+        pub r#type: String,
+        pub load_balancer_class: Option<String>,
+        pub ports: Vec<super::Port>,
+        pub load_balancer_source_ranges: Vec<String>,
+        pub session_affinity: Option<String>,
+        #[serde(rename = "loadBalancerIP")]
+        pub load_balancer_ip: Option<String>,
+        pub external_traffic_policy: String,
+        pub health_check_node_port: Option<u16>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Status {
+        pub load_balancer: LoadBalancer,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct LoadBalancer {
+        pub ingress: Vec<Ingress>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    pub struct Ingress {
+        pub hostname: String,
+    }
+}

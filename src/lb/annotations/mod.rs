@@ -1,0 +1,165 @@
+//! Typed reading of a Service's annotations, which collects every fault instead of stopping at the first.
+
+mod table;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub use table::*;
+
+use super::fault::Fault;
+
+pub const TRAFFIC_PORT: &str = "traffic-port";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Annotation {
+    pub key: &'static str,
+    pub kinds: Kinds,
+    pub syntax: Syntax,
+    pub default: &'static str,
+    pub summary: &'static str,
+}
+
+/// The kinds of load balancer that an annotation serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kinds {
+    Both,
+    Classic,
+    Network,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syntax {
+    Text,
+    Bool,
+    Range(u16, u16),
+    Either(u16, u16),
+    Port,
+    List,
+    Pairs,
+}
+
+impl Syntax {
+    fn admits(self, number: u16) -> bool {
+        match self {
+            Self::Range(least, most) => (least..=most).contains(&number),
+            Self::Either(one, other) => number == one || number == other,
+            Self::Port => number > 0,
+            Self::Text | Self::Bool | Self::List | Self::Pairs => false,
+        }
+    }
+}
+
+impl fmt::Display for Syntax {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text => write!(f, "text"),
+            Self::Bool => write!(f, "true or false"),
+            Self::Range(least, most) => write!(f, "a whole number from {least} to {most}"),
+            Self::Either(one, other) => write!(f, "{one} or {other}"),
+            Self::Port => write!(f, "a port number or {TRAFFIC_PORT}"),
+            Self::List => write!(f, "a list with commas"),
+            Self::Pairs => write!(f, "key=value pairs with commas"),
+        }
+    }
+}
+
+/// A boolean as Go reads it.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
+}
+
+pub struct Reader<'a> {
+    values: &'a BTreeMap<String, String>,
+    pub faults: Vec<Fault>,
+    /// Values that are accepted, but probably do not do what their author meant.
+    pub warnings: Vec<Fault>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(values: &'a BTreeMap<String, String>) -> Self {
+        Self { values, faults: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// The value as written, even if empty.
+    pub fn raw(&self, annotation: Annotation) -> Option<&'a str> {
+        self.values.get(annotation.key).map(String::as_str)
+    }
+
+    /// The value, where an empty one counts as absent.
+    pub fn text(&self, annotation: Annotation) -> Option<&'a str> {
+        self.raw(annotation).filter(|value| !value.is_empty())
+    }
+
+    pub fn flag(&mut self, annotation: Annotation) -> bool {
+        self.parsed(annotation, parse_bool).unwrap_or(false)
+    }
+
+    pub fn number(&mut self, annotation: Annotation) -> Option<u16> {
+        self.parsed(annotation, |text| text.parse().ok().filter(|number| annotation.syntax.admits(*number)))
+    }
+
+    /// As [`Self::number`], but an empty value is a fault.
+    pub fn strict_number(&mut self, annotation: Annotation) -> Option<u16> {
+        if self.raw(annotation) == Some("") {
+            self.refuse_syntax(annotation);
+        }
+        self.number(annotation)
+    }
+
+    /// The items in their order, trimmed and without repeats.
+    pub fn list(&self, annotation: Annotation) -> Vec<String> {
+        let mut seen = std::collections::BTreeSet::new();
+        self.items(annotation).filter(|item| seen.insert(*item)).map(str::to_owned).collect()
+    }
+
+    /// A value ends at a second `=`, as upstream has it: reading further would retag adopted load balancers.
+    pub fn pairs(&mut self, annotation: Annotation) -> BTreeMap<String, String> {
+        let mut pairs = BTreeMap::new();
+        let mut cut = false;
+        for item in self.items(annotation) {
+            let mut parts = item.split('=');
+            let (key, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+            cut |= parts.next().is_some();
+            if !key.is_empty() {
+                pairs.insert(key.to_owned(), value.to_owned());
+            }
+        }
+        if cut {
+            self.warn(annotation, "what follows a second = in a pair is ignored, so remove it");
+        }
+        pairs
+    }
+
+    pub fn refuse(&mut self, annotation: Annotation, remedy: impl fmt::Display) {
+        self.faults.push(self.fault(annotation, remedy));
+    }
+
+    pub fn warn(&mut self, annotation: Annotation, remedy: impl fmt::Display) {
+        self.warnings.push(self.fault(annotation, remedy));
+    }
+
+    fn fault(&self, annotation: Annotation, remedy: impl fmt::Display) -> Fault {
+        Fault::value(annotation.key, self.raw(annotation).unwrap_or_default(), remedy)
+    }
+
+    fn refuse_syntax(&mut self, annotation: Annotation) {
+        self.refuse(annotation, format_args!("use {}", annotation.syntax));
+    }
+
+    fn items(&self, annotation: Annotation) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.raw(annotation).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
+    }
+
+    fn parsed<T>(&mut self, annotation: Annotation, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let value = parse(self.text(annotation)?);
+        if value.is_none() {
+            self.refuse_syntax(annotation);
+        }
+        value
+    }
+}

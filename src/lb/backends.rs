@@ -1,0 +1,31 @@
+//! The instances that a load balancer sends traffic to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::machine::InstanceId;
+
+/// The security groups of one instance. Thousands of instances share a few of these.
+pub type GroupSet = Arc<BTreeSet<String>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Backends {
+    /// The instances of eligible Nodes that AWS will register.
+    pub running: BTreeSet<InstanceId>,
+    /// Those that are not running, or that EC2 does not list just now. They are neither added nor removed.
+    pub dormant: BTreeSet<InstanceId>,
+    /// Each distinct set of security groups, with one instance that has it.
+    pub group_sets: BTreeMap<GroupSet, InstanceId>,
+    /// Some instance is unlisted, so it may have groups beyond these.
+    pub groups_are_partial: bool,
+}
+
+impl Backends {
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty() && self.dormant.is_empty()
+    }
+
+    pub fn group_ids(&self) -> impl Iterator<Item = &String> {
+        self.group_sets.keys().flat_map(|set| set.iter())
+    }
+}

@@ -1,0 +1,193 @@
+//! A Classic load balancer and its parts, both as wished and as seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::machine::InstanceId;
+
+/// What one `DescribeLoadBalancers` tells.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Classic {
+    pub hostname: String,
+    pub internal: bool,
+    pub subnets: BTreeSet<String>,
+    pub groups: BTreeSet<String>,
+    /// By front port.
+    pub listeners: BTreeMap<u16, Listener>,
+    pub policies: BTreeSet<String>,
+    /// By front port.
+    pub listener_policies: BTreeMap<u16, Vec<String>>,
+    /// By node port.
+    pub backend_policies: BTreeMap<u16, Vec<String>>,
+    pub health_check: Option<HealthCheck>,
+    pub instances: BTreeSet<InstanceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Tcp,
+    Ssl,
+    Http,
+    Https,
+}
+
+impl Protocol {
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Tcp, Self::Ssl, Self::Http, Self::Https].into_iter().find(|it| it.name().eq_ignore_ascii_case(text))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "TCP",
+            Self::Ssl => "SSL",
+            Self::Http => "HTTP",
+            Self::Https => "HTTPS",
+        }
+    }
+
+    pub fn is_encrypted(self) -> bool {
+        matches!(self, Self::Ssl | Self::Https)
+    }
+
+    pub fn has_path(self) -> bool {
+        matches!(self, Self::Http | Self::Https)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub port: u16,
+    pub protocol: Protocol,
+    pub node_port: u16,
+    pub node_protocol: Protocol,
+    pub certificate: Option<String>,
+}
+
+impl Listener {
+    /// Whether the two are equal in all that AWS cannot change in place.
+    pub fn forwards_like(&self, other: &Self) -> bool {
+        let fixed = |it: &Self| (it.port, it.protocol, it.node_port, it.node_protocol);
+        fixed(self) == fixed(other)
+    }
+
+    pub fn has_certificate_of(&self, other: &Self) -> bool {
+        let arn = |it: &Self| it.certificate.as_deref().map(str::to_ascii_lowercase);
+        arn(self) == arn(other)
+    }
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{} to {}:{}", self.protocol.name(), self.port, self.node_protocol.name(), self.node_port)?;
+        self.certificate.iter().try_for_each(|arn| write!(f, " with {arn:?}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HealthCheck {
+    /// Such as `TCP:30080` or `HTTP:10256/healthz`.
+    pub target: String,
+    pub interval: u16,
+    pub timeout: u16,
+    pub healthy: u16,
+    pub unhealthy: u16,
+}
+
+impl HealthCheck {
+    /// The protocol's letter case makes no difference to AWS, so it is no reason to write.
+    pub fn is_met_by(&self, seen: &Self) -> bool {
+        let meaning = |it: &Self| {
+            let (protocol, rest) = it.target.split_once(':').unwrap_or_default();
+            (protocol.to_ascii_uppercase(), rest.to_owned(), it.interval, it.timeout, it.healthy, it.unhealthy)
+        };
+        meaning(self) == meaning(seen)
+    }
+}
+
+impl fmt::Display for HealthCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { target, interval, timeout, healthy, unhealthy } = self;
+        write!(
+            f,
+            "{target:?} every {interval}s, timeout {timeout}s, healthy after {healthy}, unhealthy after {unhealthy}"
+        )
+    }
+}
+
+/// In a wish, `None` leaves the value to AWS.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attributes {
+    pub cross_zone: bool,
+    pub idle_timeout: u16,
+    pub draining: bool,
+    pub draining_timeout: Option<u16>,
+    pub log: bool,
+    pub log_interval: Option<u16>,
+    pub log_bucket: Option<String>,
+    pub log_prefix: Option<String>,
+}
+
+/// What AWS gives a new load balancer.
+impl Default for Attributes {
+    fn default() -> Self {
+        Self {
+            cross_zone: false,
+            idle_timeout: 60,
+            draining: false,
+            draining_timeout: None,
+            log: false,
+            log_interval: None,
+            log_bucket: None,
+            log_prefix: None,
+        }
+    }
+}
+
+impl Attributes {
+    pub fn are_met_by(&self, seen: &Self) -> bool {
+        /// AWS need not report an empty value, nor the details of a feature that is off.
+        fn met<T: PartialEq + Default>(wished: &Option<T>, seen: &Option<T>, on: bool) -> bool {
+            match (wished, seen) {
+                (None, _) => true,
+                (Some(wished), None) => !on || *wished == T::default(),
+                (Some(wished), Some(seen)) => wished == seen,
+            }
+        }
+        let switches = |it: &Self| (it.cross_zone, it.idle_timeout, it.draining, it.log);
+        switches(self) == switches(seen)
+            && met(&self.draining_timeout, &seen.draining_timeout, self.draining)
+            && met(&self.log_interval, &seen.log_interval, self.log)
+            && met(&self.log_bucket, &seen.log_bucket, self.log)
+            && met(&self.log_prefix, &seen.log_prefix, self.log)
+    }
+}
+
+impl fmt::Display for Attributes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let switch = |on| if on { "on" } else { "off" };
+        write!(f, "cross-zone {}, idle timeout {}s", switch(self.cross_zone), self.idle_timeout)?;
+        write!(f, ", draining {}", switch(self.draining))?;
+        self.draining_timeout.iter().try_for_each(|seconds| write!(f, " for {seconds}s"))?;
+        write!(f, ", access log {}", switch(self.log))?;
+        self.log_interval.iter().try_for_each(|minutes| write!(f, " every {minutes}m"))?;
+        self.log_bucket.iter().try_for_each(|bucket| write!(f, " to {bucket:?}"))?;
+        self.log_prefix.iter().try_for_each(|prefix| write!(f, " under {prefix:?}"))
+    }
+}
+
+/// A policy of a Classic load balancer. The names are upstream's, so that adopted ones are recognised.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClassicPolicy {
+    /// Refers to one of AWS's predefined security policies.
+    Tls(String),
+    ProxyProtocol,
+}
+
+impl ClassicPolicy {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Tls(reference) => format!("k8s-SSLNegotiationPolicy-{reference}"),
+            Self::ProxyProtocol => "k8s-proxyprotocol-enabled".into(),
+        }
+    }
+}

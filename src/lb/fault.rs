@@ -1,0 +1,44 @@
+//! What is wrong with a Service, in words for its owner.
+
+use std::fmt;
+
+/// Keeps one long value from crowding the other faults out of an event.
+const LONGEST_VALUE: usize = 120;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault(String);
+
+impl Fault {
+    /// A fault of the surroundings. `text` ends with the remedy.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// A bad value of a field or an annotation. The value is quoted and escaped.
+    pub fn value(subject: &str, value: &str, remedy: impl fmt::Display) -> Self {
+        let shown: String = value.chars().take(LONGEST_VALUE).collect();
+        let cut = if shown.len() < value.len() { "..." } else { "" };
+        Self(format!("{subject} is {shown:?}{cut}: {remedy}"))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Every fault that was found, so that one edit can mend them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("{}", joined(.0, "; "))]
+pub struct Faults(pub Vec<Fault>);
+
+impl From<Fault> for Faults {
+    fn from(fault: Fault) -> Self {
+        Self(vec![fault])
+    }
+}
+
+pub(super) fn joined<T: fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}

@@ -1,0 +1,111 @@
+//! Security groups and their inbound rules.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ipnet::IpNet;
+
+use crate::cluster::Tags;
+
+/// A security group as a step names it. One that the same plan creates has no ID yet.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GroupRef {
+    Id(String),
+    New { name: String },
+}
+
+impl GroupRef {
+    pub fn id(&self) -> Option<&str> {
+        match self {
+            Self::Id(id) => Some(id),
+            Self::New { .. } => None,
+        }
+    }
+}
+
+impl fmt::Display for GroupRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Id(text) | Self::New { name: text }) = self;
+        f.write_str(text)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Group {
+    pub id: String,
+    pub name: String,
+    pub tags: Tags,
+    /// Each rule with its description, which EC2 does not count as part of the rule.
+    pub rules: Rules,
+}
+
+pub type Rules = BTreeMap<Rule, Option<String>>;
+
+impl Group {
+    /// Whether any rule, however narrow, lets `source` in.
+    pub fn admits(&self, source: &GroupRef) -> bool {
+        self.rules.keys().any(|rule| rule.comes_from(source))
+    }
+}
+
+/// One kind of traffic from one source. EC2 reports rules merged, and we compare and revoke them singly.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rule {
+    pub traffic: Traffic,
+    pub source: Source,
+}
+
+impl Rule {
+    /// The rule that opens the Nodes to a Classic load balancer.
+    pub fn everything_from(group: &GroupRef) -> Self {
+        Self { traffic: Traffic { protocol: Traffic::ANY.into(), ports: None }, source: Source::Group(group.clone()) }
+    }
+
+    pub fn comes_from(&self, group: &GroupRef) -> bool {
+        matches!(&self.source, Source::Group(source) if source == group)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Traffic {
+    pub protocol: String,
+    /// First and last port; for ICMP, type and code.
+    pub ports: Option<(i32, i32)>,
+}
+
+impl Traffic {
+    pub const ANY: &str = "-1";
+
+    pub fn tcp(port: u16) -> Self {
+        Self { protocol: "tcp".into(), ports: Some((port.into(), port.into())) }
+    }
+
+    /// ICMP's "fragmentation needed", without which path MTU discovery fails.
+    pub fn path_mtu() -> Self {
+        Self { protocol: "icmp".into(), ports: Some((3, 4)) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Range(IpNet),
+    Group(GroupRef),
+    PrefixList(String),
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.traffic.protocol.as_str(), self.traffic.ports) {
+            (Traffic::ANY, _) => write!(f, "all traffic"),
+            (protocol, None) => write!(f, "{protocol}"),
+            ("icmp", Some((kind, code))) => write!(f, "icmp type {kind} code {code}"),
+            (protocol, Some((first, last))) if first == last => write!(f, "{protocol} {first}"),
+            (protocol, Some((first, last))) => write!(f, "{protocol} {first}-{last}"),
+        }?;
+        match &self.source {
+            Source::Range(range) => write!(f, " from {range}"),
+            Source::Group(group) => write!(f, " from {group}"),
+            Source::PrefixList(list) => write!(f, " from {list}"),
+        }
+    }
+}

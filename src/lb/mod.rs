@@ -1,0 +1,22 @@
+//! Load balancers for Services: what is wished ([`spec`]), what AWS holds ([`observe`]), the steps from one to the
+//! other ([`plan`]) and their execution ([`apply`]). Only `observe`, `fleet` and `apply` talk to AWS.
+
+pub mod annotations;
+pub mod apply;
+pub mod backends;
+pub mod classic;
+pub mod fault;
+pub mod fleet;
+pub mod group;
+pub mod observe;
+pub mod plan;
+pub mod policy;
+pub mod rights;
+pub mod seen;
+pub mod spec;
+pub mod step;
+
+#[cfg(test)]
+mod fixtures;
+#[cfg(test)]
+mod model;

@@ -1,0 +1,134 @@
+//! The Classic load balancer itself: listeners, policies, attributes, health check, tags and instances.
+
+use std::collections::BTreeSet;
+
+use super::Planner;
+use super::subnets::Placement;
+use crate::lb::annotations;
+use crate::lb::classic::{Attributes, Classic, ClassicPolicy, Listener};
+use crate::lb::group::GroupRef;
+use crate::lb::spec::Spec;
+use crate::lb::step::{ClassicStep, scheme};
+
+impl Planner<'_> {
+    pub(super) fn create_classic(&mut self, spec: &Spec, subnets: &Placement, groups: &[GroupRef]) {
+        self.on_classic(ClassicStep::Create {
+            internal: spec.internal,
+            subnets: subnets.values().map(|subnet| subnet.id.clone()).collect(),
+            groups: groups.to_vec(),
+            listeners: spec.classic.listeners.clone(),
+            tags: spec.tags.clone().into_iter().chain(self.policy.ownership_tags(self.identity)).collect(),
+        });
+    }
+
+    /// Brings up to date what [`Self::create_classic`] sets on a new one.
+    pub(super) fn update_classic(&mut self, spec: &Spec, classic: &Classic) {
+        if classic.internal != spec.internal {
+            self.warn(format!(
+                "the load balancer stays {}, since AWS cannot change that: restore {}, or make the Service anew",
+                scheme(classic.internal),
+                annotations::INTERNAL.key
+            ));
+        }
+        self.update_listeners(&spec.classic.listeners, classic);
+        let mut tags = spec.tags.clone();
+        tags.retain(|key, value| self.seen.tags.as_ref().is_none_or(|seen| seen.get(key) != Some(value)));
+        if !tags.is_empty() {
+            self.on_classic(ClassicStep::AddTags(tags));
+        }
+    }
+
+    /// The listener that can stay for `wished`, if need be with another certificate.
+    fn kept_listener(&self, wished: &Listener) -> Option<&Listener> {
+        let seen = self.seen.classic.as_ref()?.listeners.get(&wished.port)?;
+        let can_recertify = wished.certificate.is_some() && !self.seen.certificate_is_fixed;
+        (seen.forwards_like(wished) && (seen.has_certificate_of(wished) || can_recertify)).then_some(seen)
+    }
+
+    fn update_listeners(&mut self, wished: &[Listener], classic: &Classic) {
+        let (kept, missing): (Vec<_>, Vec<_>) = wished.iter().cloned().partition(|it| self.kept_listener(it).is_some());
+        for listener in &kept {
+            let is_stale = self.kept_listener(listener).is_some_and(|seen| !seen.has_certificate_of(listener));
+            if let Some(certificate) = listener.certificate.clone().filter(|_| is_stale) {
+                self.on_classic(ClassicStep::SetCertificate { port: listener.port, certificate });
+            }
+        }
+        let is_surplus = |port: &u16| kept.iter().all(|listener| listener.port != *port);
+        let surplus: Vec<_> = classic.listeners.keys().copied().filter(is_surplus).collect();
+        if !surplus.is_empty() {
+            self.on_classic(ClassicStep::DeleteListeners(surplus));
+        }
+        if !missing.is_empty() {
+            self.on_classic(ClassicStep::CreateListeners(missing));
+        }
+    }
+
+    /// Sets what the create call cannot.
+    pub(super) fn configure_classic(&mut self, spec: &Spec) {
+        let (seen, new) = (self.seen, Classic::default());
+        let classic = seen.classic.as_ref().unwrap_or(&new);
+        self.set_tls_policy(spec, classic);
+        self.set_proxy_protocol(spec, classic);
+        let wished = &spec.classic;
+        let attributes_are_met = match seen.classic {
+            Some(_) => wished.attributes.are_met_by(&seen.attributes),
+            None => wished.attributes == Attributes::default(),
+        };
+        if !attributes_are_met {
+            self.on_classic(ClassicStep::SetAttributes(wished.attributes.clone()));
+        }
+        if !classic.health_check.as_ref().is_some_and(|seen| wished.health_check.is_met_by(seen)) {
+            self.on_classic(ClassicStep::SetHealthCheck(wished.health_check.clone()));
+        }
+    }
+
+    fn set_tls_policy(&mut self, spec: &Spec, classic: &Classic) {
+        let Some(policy) = spec.classic.tls_policy.clone().map(ClassicPolicy::Tls) else { return };
+        let name = policy.name();
+        let has_it = |listener: &Listener| {
+            let policies = classic.listener_policies.get(&listener.port);
+            self.kept_listener(listener).is_some() && policies.is_some_and(|names| *names == [name.as_str()])
+        };
+        let lacking = spec.classic.listeners.iter().filter(|it| it.protocol.is_encrypted() && !has_it(it));
+        let steps = lacking.map(|it| ClassicStep::SetListenerPolicy { port: it.port, policy: name.clone() }).collect();
+        self.use_policy(policy, classic, steps);
+    }
+
+    fn set_proxy_protocol(&mut self, spec: &Spec, classic: &Classic) {
+        let name = ClassicPolicy::ProxyProtocol.name();
+        let in_use: BTreeSet<_> = spec.classic.listeners.iter().map(|listener| listener.node_port).collect();
+        let has_it = |port: &u16| classic.backend_policies.get(port).is_some_and(|names| names.contains(&name));
+        if spec.classic.proxy_protocol {
+            let set = |port: &u16| ClassicStep::SetBackendPolicy { node_port: *port, policy: Some(name.clone()) };
+            let steps = in_use.iter().filter(|port| !has_it(port)).map(set).collect();
+            self.use_policy(ClassicPolicy::ProxyProtocol, classic, steps);
+        }
+        for (port, names) in &classic.backend_policies {
+            let unwished =
+                if in_use.contains(port) { has_it(port) && !spec.classic.proxy_protocol } else { !names.is_empty() };
+            if unwished {
+                self.on_classic(ClassicStep::SetBackendPolicy { node_port: *port, policy: None });
+            }
+        }
+    }
+
+    fn use_policy(&mut self, policy: ClassicPolicy, classic: &Classic, uses: Vec<ClassicStep>) {
+        if !uses.is_empty() && !classic.policies.contains(&policy.name()) {
+            self.on_classic(ClassicStep::CreatePolicy(policy));
+        }
+        uses.into_iter().for_each(|step| self.on_classic(step));
+    }
+
+    pub(super) fn register_backends(&mut self) {
+        let (backends, none) = (self.backends, BTreeSet::new());
+        let registered = self.seen.classic.as_ref().map_or(&none, |classic| &classic.instances);
+        let missing = &backends.running - registered;
+        let surplus = &(registered - &backends.running) - &backends.dormant;
+        if !missing.is_empty() {
+            self.on_classic(ClassicStep::Register(missing));
+        }
+        if !surplus.is_empty() {
+            self.on_classic(ClassicStep::Deregister(surplus));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The rules that let a Classic load balancer reach the Nodes.
+
+use std::collections::BTreeSet;
+
+use super::Planner;
+use crate::lb::group::{Group, GroupRef, Rule};
+use crate::lb::step::{GroupStep, list};
+
+impl<'a> Planner<'a> {
+    /// The group that node rules name, among `groups` in order of rank: the first. Where that lacks the cluster's tag,
+    /// upstream may have chosen a later one that has it, and that choice is kept.
+    pub(super) fn primary(&self, groups: &[GroupRef]) -> Option<GroupRef> {
+        let first = groups.first()?;
+        let is_tagged = |group: &GroupRef| group.id().is_none_or(|id| self.is_cluster_group(id));
+        let is_in_use = |group: &GroupRef| {
+            let rule = Rule::everything_from(group);
+            !self.is_backend_group(group) && self.seen.groups.values().any(|holder| holder.rules.contains_key(&rule))
+        };
+        let attached = self.seen.attached_groups();
+        let is_attached = |group: &GroupRef| group.id().is_some_and(|id| attached.contains(id));
+        if is_tagged(first) || is_in_use(first) || !is_attached(first) {
+            return Some(first.clone());
+        }
+        Some(groups.iter().find(|it| is_tagged(it) && is_attached(it) && is_in_use(it)).unwrap_or(first).clone())
+    }
+
+    /// The primary group of the load balancer as it stands, which a refused edit may have left unlike the annotations.
+    pub(super) fn attached_primary(&self) -> Option<GroupRef> {
+        let mut groups = Vec::from_iter(self.seen.attached_groups());
+        let own = self.own_group().map(|own| &own.id);
+        let position = |ids: &[String], id: &String| ids.iter().position(|it| it == id);
+        groups.sort_by_key(|id| {
+            let given = position(&self.identity.given_groups, id);
+            (given.is_none(), given, position(&self.identity.extra_groups, id), own != Some(id))
+        });
+        self.primary(&groups.into_iter().map(GroupRef::Id).collect::<Vec<_>>())
+    }
+
+    /// Opens the backends' groups to `source`, and closes the cluster's groups that hold no backend any more.
+    pub(super) fn open_nodes_to(&mut self, source: &GroupRef) {
+        if !self.policy.config.manage_node_rules {
+            return;
+        }
+        let (node_groups, complete) = self.node_groups();
+        let is_configured = source.id().is_some_and(|id| self.policy.config.elb_security_group.as_deref() == Some(id));
+        for group in &node_groups {
+            let is_itself = source.id() == Some(&group.id);
+            if !(group.admits(source) || (is_itself && is_configured)) {
+                let rules = [(Rule::everything_from(source), None)].into();
+                self.on_group(GroupStep::Authorize { group: GroupRef::Id(group.id.clone()), rules });
+            }
+        }
+        if complete {
+            self.release(source, |planner, holder| {
+                planner.is_cluster_group(&holder.id) && node_groups.iter().all(|group| group.id != holder.id)
+            });
+        }
+    }
+
+    /// Closes the Nodes to a group that the load balancer is giving up.
+    pub(super) fn close_nodes_to(&mut self, source: &GroupRef) {
+        let is_own = self.is_own_group(source);
+        self.release(source, |planner, holder| is_own || planner.is_cluster_group(&holder.id));
+    }
+
+    /// Revokes the node rule for `source` from the chosen groups, unless something else relies on it.
+    fn release(&mut self, source: &GroupRef, is_chosen: impl Fn(&Self, &Group) -> bool) {
+        let Some(id) = source.id().filter(|_| self.policy.config.manage_node_rules) else { return };
+        let peer_needs_it =
+            self.peers.primary.contains(id) || (self.peers.secondary.contains(id) && self.is_cluster_group(id));
+        // A rule from a group of the Nodes also carries the traffic between them.
+        if peer_needs_it || self.is_backend_group(source) {
+            return;
+        }
+        let (ours, is_own) = (Rule::everything_from(source), self.is_own_group(source));
+        for holder in self.seen.groups.values().filter(|holder| holder.id != id) {
+            if is_chosen(self, holder) {
+                // We describe no rule, so a described one from a group of the user's is the user's.
+                self.revoke(holder, |rule, description| *rule == ours && (is_own || description.is_none()));
+            }
+        }
+    }
+
+    /// The group of each backend that takes the rule, and whether that is known for every backend.
+    fn node_groups(&mut self) -> (Vec<&'a Group>, bool) {
+        let (seen, backends) = (self.seen, self.backends);
+        let mut complete = !backends.groups_are_partial;
+        let mut chosen = BTreeSet::new();
+        for (groups, instance) in &backends.group_sets {
+            let tagged: Vec<_> = groups.iter().filter(|id| self.is_cluster_group(id)).collect();
+            let candidates = if tagged.is_empty() { groups.iter().collect() } else { tagged };
+            complete &= groups.iter().all(|id| seen.groups.contains_key(id));
+            match candidates[..] {
+                [] => {}
+                [id] => drop(chosen.insert(id)),
+                _ => {
+                    complete = false;
+                    self.refuse(format!(
+                        "instance {instance} has the security groups {}: tag exactly one with kubernetes.io/cluster/{} \
+                         to take the load balancers' rules",
+                        list(candidates),
+                        self.policy.cluster.id
+                    ));
+                }
+            }
+        }
+        (chosen.into_iter().filter_map(|id| seen.groups.get(id)).collect(), complete)
+    }
+
+    fn is_own_group(&self, group: &GroupRef) -> bool {
+        self.own_group().is_some_and(|own| group.id() == Some(&own.id))
+    }
+
+    fn is_backend_group(&self, group: &GroupRef) -> bool {
+        self.backends.group_ids().any(|id| group.id() == Some(id))
+    }
+}

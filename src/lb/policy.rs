@@ -1,0 +1,99 @@
+//! The choices that make a provider: which Services it serves, and how it names, tags and guards their resources.
+
+use std::collections::BTreeMap;
+
+use super::annotations::{self, Reader};
+use crate::cluster::{Cluster, Tags};
+use crate::config::LoadBalancerConfig;
+use crate::k8s::service::{Service, Wish};
+
+pub const SERVICE_TAG: &str = "kubernetes.io/service-name";
+const LONGEST_NAME: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub cluster: Cluster,
+    pub config: LoadBalancerConfig,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Classic,
+    Network,
+    /// The AWS Load Balancer Controller's.
+    External,
+}
+
+/// All that it takes to find a Service's resources and keep their backends right. It can be had from any Service,
+/// however broken, so a refused edit stops neither Node changes nor deletion.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    /// `namespace/name`.
+    pub service: String,
+    pub name: String,
+    pub own_group_name: String,
+    /// Groups of the user's that stand in for a group of its own.
+    pub given_groups: Vec<String>,
+    pub extra_groups: Vec<String>,
+    pub node_labels: BTreeMap<String, String>,
+    /// The hostname in the Service's status.
+    pub published: Option<String>,
+    /// Another controller serves it now, so the name alone does not prove that a load balancer is ours.
+    pub needs_tag_proof: bool,
+}
+
+impl Identity {
+    pub fn named_groups(&self) -> impl Iterator<Item = &String> {
+        self.given_groups.iter().chain(&self.extra_groups)
+    }
+}
+
+impl Policy {
+    /// Whether the Service asks this provider for a load balancer.
+    pub fn serves(&self, service: &Service) -> bool {
+        service.wish.is_load_balancer && service.wish.class.is_none() && !service.deleting
+    }
+
+    /// Whether our finalizer is on a Service that no longer wants a load balancer.
+    pub fn must_clean_up(&self, service: &Service) -> bool {
+        service.has_finalizer && (service.deleting || !service.wish.is_load_balancer)
+    }
+
+    pub fn kind(&self, wish: &Wish) -> Kind {
+        match Reader::new(&wish.annotations).raw(annotations::TYPE) {
+            Some("nlb") => Kind::Network,
+            Some("external" | "nlb-ip") => Kind::External,
+            _ => Kind::Classic,
+        }
+    }
+
+    pub fn identity(&self, service: &Service) -> Identity {
+        let mut reader = Reader::new(&service.wish.annotations);
+        let name: String = "a".chars().chain(service.uid.chars().filter(|c| *c != '-')).take(LONGEST_NAME).collect();
+        let mut given_groups = reader.list(annotations::SECURITY_GROUPS);
+        if given_groups.is_empty() {
+            given_groups.extend(self.config.elb_security_group.clone());
+        }
+        Identity {
+            service: service.key.to_string(),
+            own_group_name: format!("k8s-elb-{name}"),
+            name,
+            given_groups,
+            extra_groups: reader.list(annotations::EXTRA_SECURITY_GROUPS),
+            node_labels: reader.pairs(annotations::NODE_LABELS),
+            published: service.hostname.clone(),
+            needs_tag_proof: service.wish.class.is_some() || self.kind(&service.wish) == Kind::External,
+        }
+    }
+
+    /// The tags that say whose a load balancer is. No annotation overrides them.
+    pub fn ownership_tags(&self, identity: &Identity) -> Tags {
+        let mut tags = self.cluster.tags();
+        tags.insert(SERVICE_TAG.into(), identity.service.clone());
+        tags
+    }
+
+    pub fn proves_ownership(&self, identity: &Identity, tags: &Tags) -> bool {
+        self.cluster.includes(tags) && tags.get(SERVICE_TAG) == Some(&identity.service)
+    }
+}

@@ -1,0 +1,165 @@
+//! The part of a wish that only a Classic load balancer has.
+
+use super::is_plain_name;
+use crate::config::LoadBalancerConfig;
+use crate::k8s::service::{Port, Wish};
+use crate::lb::annotations::{self, Reader};
+use crate::lb::classic::{Attributes, HealthCheck, Listener, Protocol};
+use crate::lb::fault::Fault;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClassicSpec {
+    /// In the Service's order.
+    pub listeners: Vec<Listener>,
+    pub tls_policy: Option<String>,
+    pub proxy_protocol: bool,
+    pub attributes: Attributes,
+    pub health_check: HealthCheck,
+}
+
+impl ClassicSpec {
+    pub(super) fn parse(wish: &Wish, config: &LoadBalancerConfig, reader: &mut Reader) -> Self {
+        for port in wish.ports.iter().filter(|port| port.protocol != "TCP") {
+            let subject = format!("the protocol of port {}", port.port);
+            reader.faults.push(Fault::value(&subject, &port.protocol, "a Classic load balancer carries TCP only"));
+        }
+        if reader.raw(annotations::TARGET_GROUP_ATTRIBUTES).is_some() {
+            let remedy = "a Classic load balancer has no target groups; remove the annotation";
+            reader.refuse(annotations::TARGET_GROUP_ATTRIBUTES, remedy);
+        }
+        let listeners = listeners(wish, reader);
+        let first_node_port = listeners.first().map_or(0, |listener| listener.node_port);
+        Self {
+            tls_policy: tls_policy(&listeners, reader),
+            proxy_protocol: proxy_protocol(reader),
+            attributes: attributes(reader),
+            health_check: health_check(wish, first_node_port, config, reader),
+            listeners,
+        }
+    }
+}
+
+fn listeners(wish: &Wish, reader: &mut Reader) -> Vec<Listener> {
+    use Protocol::{Http, Https, Ssl, Tcp};
+    let certificate = reader.text(annotations::CERTIFICATE);
+    let tls_ports = reader.text(annotations::TLS_PORTS).filter(|ports| *ports != "*");
+    let backend = reader.text(annotations::BACKEND_PROTOCOL);
+    let plain = if backend == Some("http") { (Http, Http) } else { (Tcp, Tcp) };
+    let encrypted = match backend {
+        None | Some("tcp") => Some((Ssl, Tcp)),
+        Some("ssl") => Some((Ssl, Ssl)),
+        Some("http") => Some((Https, Http)),
+        Some("https") => Some((Https, Https)),
+        Some(_) => None,
+    };
+    // Items are not trimmed, as upstream has it: trimming would turn a plain port of an adopted Service to TLS.
+    let uses_tls = |port: &Port| tls_ports.is_none_or(|items| items.split(',').any(|item| selects(item, port)));
+    let hidden = |port: &Port| tls_ports.is_some_and(|items| items.split(',').any(|item| selects(item.trim(), port)));
+    if certificate.is_some() && wish.ports.iter().any(|port| !uses_tls(port) && hidden(port)) {
+        reader
+            .warn(annotations::TLS_PORTS, "an item with a space selects no port and leaves it plain; remove the space");
+    }
+
+    let listener = |port: &Port| {
+        let certificate = certificate.filter(|_| uses_tls(port));
+        let (protocol, node_protocol) = certificate.and(encrypted).unwrap_or(plain);
+        let certificate = certificate.map(str::to_owned);
+        Some(Listener { port: port.port, protocol, node_port: port.node_port?, node_protocol, certificate })
+    };
+    let listeners: Vec<_> = wish.ports.iter().filter_map(listener).collect();
+    if listeners.iter().any(|listener| listener.certificate.is_some()) {
+        if encrypted.is_none() {
+            reader.refuse(annotations::BACKEND_PROTOCOL, "use tcp, ssl, http or https, in lower case");
+        }
+        if certificate.is_some_and(|arn| !arn.to_ascii_lowercase().starts_with("arn:")) {
+            reader.refuse(annotations::CERTIFICATE, "use the ARN of an ACM or IAM certificate");
+        }
+    }
+    listeners
+}
+
+fn selects(item: &str, port: &Port) -> bool {
+    match item.parse::<i64>() {
+        Ok(number) => number == i64::from(port.port),
+        Err(_) => item == port.name,
+    }
+}
+
+fn tls_policy(listeners: &[Listener], reader: &mut Reader) -> Option<String> {
+    let policy = reader.raw(annotations::TLS_POLICY).filter(|_| listeners.iter().any(|it| it.certificate.is_some()))?;
+    if !is_plain_name(policy) {
+        reader.refuse(annotations::TLS_POLICY, "name a policy of AWS's, such as ELBSecurityPolicy-TLS-1-2-2017-01");
+    }
+    Some(policy.to_owned())
+}
+
+fn proxy_protocol(reader: &mut Reader) -> bool {
+    let value = reader.text(annotations::PROXY_PROTOCOL);
+    if value.is_some_and(|value| value != "*") {
+        reader.refuse(annotations::PROXY_PROTOCOL, "use * or remove the annotation");
+    }
+    value.is_some()
+}
+
+fn attributes(reader: &mut Reader) -> Attributes {
+    let attributes = Attributes {
+        cross_zone: reader.flag(annotations::CROSS_ZONE),
+        idle_timeout: reader.number(annotations::IDLE_TIMEOUT).unwrap_or(Attributes::default().idle_timeout),
+        draining: reader.flag(annotations::DRAINING_ENABLED),
+        draining_timeout: reader.number(annotations::DRAINING_TIMEOUT),
+        log: reader.flag(annotations::LOG_ENABLED),
+        log_interval: reader.number(annotations::LOG_INTERVAL),
+        log_bucket: reader.text(annotations::LOG_BUCKET).map(str::to_owned),
+        log_prefix: reader.raw(annotations::LOG_PREFIX).map(str::to_owned),
+    };
+    if attributes.log && attributes.log_bucket.is_none() {
+        reader.refuse(annotations::LOG_ENABLED, format_args!("name a bucket in {}", annotations::LOG_BUCKET.key));
+    }
+    attributes
+}
+
+fn health_check(wish: &Wish, first_node_port: u16, config: &LoadBalancerConfig, reader: &mut Reader) -> HealthCheck {
+    let target = health_target(wish, first_node_port, config, reader);
+    let faults_before = reader.faults.len();
+    let interval = reader.strict_number(annotations::HEALTH_INTERVAL).unwrap_or(10);
+    let given_timeout = reader.strict_number(annotations::HEALTH_TIMEOUT);
+    let timeout = given_timeout.unwrap_or(5);
+    if timeout >= interval && reader.faults.len() == faults_before {
+        let culprit = given_timeout.map_or(annotations::HEALTH_INTERVAL, |_| annotations::HEALTH_TIMEOUT);
+        reader.refuse(culprit, format_args!("keep the check's timeout ({timeout}s) below its interval ({interval}s)"));
+    }
+    HealthCheck {
+        target,
+        interval,
+        timeout,
+        healthy: reader.strict_number(annotations::HEALTHY_THRESHOLD).unwrap_or(2),
+        unhealthy: reader.strict_number(annotations::UNHEALTHY_THRESHOLD).unwrap_or(6),
+    }
+}
+
+fn health_target(wish: &Wish, first_node_port: u16, config: &LoadBalancerConfig, reader: &mut Reader) -> String {
+    let backend = reader.raw(annotations::BACKEND_PROTOCOL).and_then(Protocol::parse);
+    let (protocol, port, path) = match wish.local_health_port {
+        Some(port) => ("HTTP", port, "/healthz"),
+        None if config.health_probe_mode == "Shared" => ("HTTP", config.shared_probe_port, &*config.shared_probe_path),
+        None if backend.is_some_and(Protocol::is_encrypted) => ("SSL", first_node_port, "/"),
+        None => ("TCP", first_node_port, "/"),
+    };
+    let port = match reader.raw(annotations::HEALTH_PORT) {
+        Some(annotations::TRAFFIC_PORT) => wish.local_health_port.map_or(port, |_| first_node_port),
+        _ => reader.strict_number(annotations::HEALTH_PORT).unwrap_or(port),
+    };
+    let protocol = reader.text(annotations::HEALTH_PROTOCOL).unwrap_or(protocol);
+    let Some(known) = Protocol::parse(protocol) else {
+        reader.refuse(annotations::HEALTH_PROTOCOL, "use TCP, SSL, HTTP or HTTPS");
+        return String::new();
+    };
+    if !known.has_path() {
+        return format!("{protocol}:{port}");
+    }
+    let given_path = reader.text(annotations::HEALTH_PATH);
+    if given_path.is_some_and(|path| !path.starts_with('/') || path.contains(|c: char| c.is_whitespace())) {
+        reader.refuse(annotations::HEALTH_PATH, "start the path with / and use no spaces");
+    }
+    format!("{protocol}:{port}{}", given_path.unwrap_or(path))
+}

@@ -1,0 +1,147 @@
+//! A Service as a checked wish for a load balancer.
+
+mod classic;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+pub use self::classic::ClassicSpec;
+use super::annotations::{self, Reader};
+use super::fault::{Fault, Faults};
+use super::policy::{Identity, Kind, Policy};
+use crate::cluster::Tags;
+use crate::k8s::service::{Service, Wish};
+
+const MOST_TAGS: usize = 50;
+const LONGEST_TAG_KEY: usize = 128;
+const LONGEST_TAG_VALUE: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    pub identity: Identity,
+    pub internal: bool,
+    /// IDs or `Name` tags. Empty asks for discovery.
+    pub subnets: Vec<String>,
+    /// Every port of the Service, with or without a node port.
+    pub ports: BTreeSet<u16>,
+    pub source_ranges: BTreeSet<IpNet>,
+    /// The user's, less any that would override an ownership tag.
+    pub tags: Tags,
+    pub classic: ClassicSpec,
+    pub warnings: Vec<Fault>,
+}
+
+impl Spec {
+    pub fn parse(service: &Service, policy: &Policy) -> Result<Self, Faults> {
+        let wish = &*service.wish;
+        let mut reader = Reader::new(&wish.annotations);
+        if policy.kind(wish) != Kind::Classic {
+            reader.refuse(annotations::TYPE, "this version builds Classic load balancers only; remove the annotation");
+            return Err(Faults(reader.faults));
+        }
+        let identity = policy.identity(service);
+        check_fields(wish, &mut reader.faults);
+        check_group_ids(&mut reader);
+        // Read again for its warning alone.
+        reader.pairs(annotations::NODE_LABELS);
+        let spec = Self {
+            internal: reader.text(annotations::INTERNAL).is_some_and(|value| value != "false"),
+            subnets: subnets(&mut reader),
+            ports: wish.ports.iter().map(|port| port.port).collect(),
+            source_ranges: source_ranges(wish, &identity, &mut reader),
+            tags: tags(&policy.ownership_tags(&identity), &mut reader),
+            classic: ClassicSpec::parse(wish, &policy.config, &mut reader),
+            identity,
+            warnings: reader.warnings,
+        };
+        if reader.faults.is_empty() { Ok(spec) } else { Err(Faults(reader.faults)) }
+    }
+}
+
+fn check_fields(wish: &Wish, faults: &mut Vec<Fault>) {
+    if let Some(affinity) = wish.session_affinity.as_deref().filter(|affinity| *affinity != "None") {
+        faults.push(Fault::value("spec.sessionAffinity", affinity, "AWS load balancers cannot keep it; use None"));
+    }
+    if let Some(address) = &wish.load_balancer_ip {
+        faults.push(Fault::value("spec.loadBalancerIP", address, "AWS chooses the addresses; remove the field"));
+    }
+    if wish.ports.iter().all(|port| port.node_port.is_none()) {
+        faults.push(Fault::new("no port has a nodePort to forward to: set spec.allocateLoadBalancerNodePorts to true"));
+    }
+}
+
+fn check_group_ids(reader: &mut Reader) {
+    let is_id = |id: &String| id.len() < 64 && id.strip_prefix("sg-").is_some_and(is_plain_name);
+    for annotation in [annotations::SECURITY_GROUPS, annotations::EXTRA_SECURITY_GROUPS] {
+        if !reader.list(annotation).iter().all(is_id) {
+            reader.refuse(annotation, "list security group IDs, such as sg-0123456789abcdef0");
+        }
+    }
+}
+
+fn is_plain_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+fn subnets(reader: &mut Reader) -> Vec<String> {
+    let subnets = reader.list(annotations::SUBNETS);
+    if subnets.is_empty() && reader.raw(annotations::SUBNETS).is_some() {
+        reader.refuse(annotations::SUBNETS, "list subnet IDs or names, or remove the annotation");
+    }
+    subnets
+}
+
+fn source_ranges(wish: &Wish, identity: &Identity, reader: &mut Reader) -> BTreeSet<IpNet> {
+    let annotated = reader.raw(annotations::SOURCE_RANGES).filter(|value| !value.trim().is_empty());
+    let (subject, items): (_, Vec<&str>) = match annotated {
+        _ if !wish.source_ranges.is_empty() => {
+            ("an item of spec.loadBalancerSourceRanges".into(), wish.source_ranges.iter().map(String::as_str).collect())
+        }
+        Some(value) => (format!("an item of {}", annotations::SOURCE_RANGES.key), value.split(',').collect()),
+        None => return BTreeSet::from([IpNet::default()]),
+    };
+    let mut ranges = BTreeSet::new();
+    for item in items {
+        let remedy = match item.trim().parse::<IpNet>() {
+            Err(_) => "use a CIDR, such as 192.0.2.0/24",
+            Ok(IpNet::V6(_)) if identity.given_groups.is_empty() => "the load balancer has no IPv6; remove the range",
+            Ok(range) => {
+                ranges.insert(range.trunc());
+                continue;
+            }
+        };
+        reader.faults.push(Fault::value(&subject, item, remedy));
+    }
+    ranges
+}
+
+fn tags(ownership: &Tags, reader: &mut Reader) -> Tags {
+    let mut tags = reader.pairs(annotations::TAGS);
+    if tags.iter().any(|(key, value)| ownership.get(key).is_some_and(|ours| ours != value)) {
+        reader.warn(annotations::TAGS, "the cluster and Service tags prove ownership and stay; remove them here");
+    }
+    tags.retain(|key, _| !ownership.contains_key(key));
+
+    let fits = |text: &str, longest| {
+        text.chars().count() <= longest && text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
+    };
+    let is_valid = |(key, value): (&String, &String)| {
+        fits(key, LONGEST_TAG_KEY) && fits(value, LONGEST_TAG_VALUE) && !key.starts_with("aws:")
+    };
+    if !tags.iter().all(is_valid) {
+        reader.refuse(
+            annotations::TAGS,
+            format_args!(
+                "use letters, digits, spaces and _.:/+-@, at most {LONGEST_TAG_KEY} for a key and \
+                 {LONGEST_TAG_VALUE} for a value, and start no key with aws:"
+            ),
+        );
+    }
+    if tags.len() + ownership.len() > MOST_TAGS {
+        reader.refuse(annotations::TAGS, format_args!("give at most {} tags", MOST_TAGS - ownership.len()));
+    }
+    tags
+}

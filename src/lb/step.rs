@@ -1,0 +1,156 @@
+//! The writes that a plan is made of. Each step is one AWS call, with no choice left to make.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+
+use super::classic::{Attributes, ClassicPolicy, HealthCheck, Listener};
+use super::fault::joined;
+use super::group::{GroupRef, Rules, Source};
+use crate::cluster::Tags;
+use crate::machine::InstanceId;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Group(GroupStep),
+    Classic { name: String, step: ClassicStep },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GroupStep {
+    Create { name: String, description: String, tags: Tags },
+    Tag { id: String, tags: Tags },
+    Authorize { group: GroupRef, rules: Rules },
+    Revoke { id: String, rules: Rules },
+    Delete { id: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClassicStep {
+    Create { internal: bool, subnets: BTreeSet<String>, groups: Vec<GroupRef>, listeners: Vec<Listener>, tags: Tags },
+    AttachSubnets(BTreeSet<String>),
+    DetachSubnets(BTreeSet<String>),
+    SetGroups(Vec<GroupRef>),
+    CreateListeners(Vec<Listener>),
+    DeleteListeners(Vec<u16>),
+    SetCertificate { port: u16, certificate: String },
+    CreatePolicy(ClassicPolicy),
+    SetListenerPolicy { port: u16, policy: String },
+    SetBackendPolicy { node_port: u16, policy: Option<String> },
+    SetAttributes(Attributes),
+    SetHealthCheck(HealthCheck),
+    AddTags(Tags),
+    Register(BTreeSet<InstanceId>),
+    Deregister(BTreeSet<InstanceId>),
+    Delete,
+}
+
+impl Step {
+    /// The same step, once the groups that earlier steps `created` have their IDs.
+    pub fn with_ids(mut self, created: &HashMap<String, String>) -> Self {
+        let resolve = |group: &mut GroupRef| {
+            if let GroupRef::New { name } = group
+                && let Some(id) = created.get(name)
+            {
+                *group = GroupRef::Id(id.clone());
+            }
+        };
+        match &mut self {
+            Self::Group(GroupStep::Authorize { group, rules }) => {
+                resolve(group);
+                for (mut rule, description) in std::mem::take(rules) {
+                    if let Source::Group(source) = &mut rule.source {
+                        resolve(source);
+                    }
+                    rules.insert(rule, description);
+                }
+            }
+            Self::Classic { step: ClassicStep::Create { groups, .. } | ClassicStep::SetGroups(groups), .. } => {
+                groups.iter_mut().for_each(resolve);
+            }
+            _ => {}
+        }
+        self
+    }
+
+    /// Whether some traffic that flows before the step may not flow after it.
+    pub fn interrupts_traffic(&self) -> bool {
+        use ClassicStep::{Delete, DeleteListeners, Deregister, DetachSubnets};
+        matches!(
+            self,
+            Self::Group(GroupStep::Revoke { .. })
+                | Self::Classic { step: DetachSubnets(_) | DeleteListeners(_) | Deregister(_) | Delete, .. }
+        )
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Group(step) => write!(f, "{step}"),
+            Self::Classic { name, step } => write!(f, "load balancer {name}: {step}"),
+        }?;
+        if self.interrupts_traffic() { f.write_str(" [interrupts traffic]") } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for GroupStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("security group ")?;
+        match self {
+            Self::Create { name, tags, .. } => write!(f, "{name}: create with tags {tags:?}"),
+            Self::Tag { id, tags } => write!(f, "{id}: add tags {tags:?}"),
+            Self::Authorize { group, rules } => write!(f, "{group}: allow {}", list(rules.keys())),
+            Self::Revoke { id, rules } => write!(f, "{id}: revoke {}", list(rules.keys())),
+            Self::Delete { id } => write!(f, "{id}: delete"),
+        }
+    }
+}
+
+impl fmt::Display for ClassicStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Create { internal, subnets, groups, listeners, tags } => write!(
+                f,
+                "create, {}; subnets {}; security groups {}; listeners {}; tags {tags:?}",
+                scheme(*internal),
+                list(subnets),
+                list(groups),
+                list(listeners),
+            ),
+            Self::AttachSubnets(subnets) => write!(f, "attach {}", list(subnets)),
+            Self::DetachSubnets(subnets) => write!(f, "detach {}", list(subnets)),
+            Self::SetGroups(groups) => write!(f, "set security groups to {}", list(groups)),
+            Self::CreateListeners(listeners) => write!(f, "listen on {}", list(listeners)),
+            Self::DeleteListeners(ports) => write!(f, "stop listening on {}", list(ports)),
+            Self::SetCertificate { port, certificate } => write!(f, "set the certificate of {port} to {certificate:?}"),
+            Self::CreatePolicy(policy) => write!(f, "create policy {}", policy.name()),
+            Self::SetListenerPolicy { port, policy } => write!(f, "set the policy of {port} to {policy}"),
+            Self::SetBackendPolicy { node_port, policy } => {
+                write!(f, "set the policy of node port {node_port} to {}", policy.as_deref().unwrap_or("none"))
+            }
+            Self::SetAttributes(attributes) => write!(f, "set {attributes}"),
+            Self::SetHealthCheck(check) => write!(f, "check {check}"),
+            Self::AddTags(tags) => write!(f, "add tags {tags:?}"),
+            Self::Register(instances) => write!(f, "register {}", abridged(instances)),
+            Self::Deregister(instances) => write!(f, "deregister {}", abridged(instances)),
+            Self::Delete => write!(f, "delete"),
+        }
+    }
+}
+
+pub(super) fn scheme(internal: bool) -> &'static str {
+    if internal { "internal" } else { "internet-facing" }
+}
+
+pub(super) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    joined(items, ", ")
+}
+
+fn abridged(instances: &BTreeSet<InstanceId>) -> String {
+    const SHOWN: usize = 10;
+    let first = list(instances.iter().take(SHOWN));
+    match instances.len().saturating_sub(SHOWN) {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
