@@ -173,7 +173,12 @@ impl Kube {
 
     /// In the order of their names.
     pub async fn nodes(&self) -> Vec<Node> {
-        self.list("nodes").await.into_iter().map(Node).collect()
+        // A list's items lack these two, and would not equal the same Nodes fetched singly.
+        let typed = |mut node: Value| {
+            (node["apiVersion"], node["kind"]) = ("v1".into(), "Node".into());
+            Node(node)
+        };
+        self.list("nodes").await.into_iter().map(typed).collect()
     }
 
     /// Applies a JSON merge patch to `metadata` and `spec`.

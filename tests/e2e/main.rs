@@ -1,0 +1,20 @@
+//! The real binary, against real etcd and kube-apiserver and the AWS simulator. The tests are one program so that they
+//! share a pool of control planes.
+
+mod addresses;
+mod cluster_tags;
+mod lifecycle;
+mod nodes;
+mod process;
+mod restart;
+mod routes;
+mod session;
+mod topology;
+
+use testbed::Bed;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_aws-cloud-controller-manager");
+
+async fn bed() -> Bed {
+    Bed::new(BINARY).await
+}
