@@ -1,0 +1,45 @@
+//! A strict simulator of the AWS APIs that the controller calls: EC2, both ELB APIs, STS and IMDSv2.
+//!
+//! ```text
+//! let sim = Sim::start();
+//! let network = sim.edit(|aws| aws.add_cluster_network("demo"));
+//! let instance = sim.launch(network.node().zone("us-west-2b"));
+//! let before = sim.snapshot();
+//!
+//! let fault = sim.inject(Fault::error("InternalError").on("DescribeInstances").times(3));
+//! // Run a client against `sim.url()`.
+//!
+//! assert_eq!(fault.hits(), 3);
+//! assert_eq!(sim.snapshot(), before);
+//! ```
+//!
+//! [`Sim`] is the running server, [`Account`] its state and fixtures, [`Settings`] its knobs, [`Fault`] its mishaps
+//! and [`Call`] its log.
+
+mod balancing;
+mod call;
+mod ec2;
+mod elb;
+mod fault;
+mod fixtures;
+mod glob;
+mod iam;
+mod identity;
+mod imds;
+mod request;
+mod server;
+mod settings;
+mod sim;
+mod state;
+mod sts;
+mod throttle;
+mod wire;
+mod world;
+
+pub use call::{Api, Call, Caller, Outcome};
+pub use fault::{Fault, FaultHandle};
+pub use fixtures::{ClusterNetwork, Launch};
+pub use iam::Policy;
+pub use settings::{Paging, Quotas, Settings};
+pub use sim::Sim;
+pub use state::*;

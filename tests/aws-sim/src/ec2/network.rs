@@ -1,0 +1,118 @@
+//! Zones, VPCs and subnets.
+
+use std::collections::BTreeSet;
+
+use ipnet::Ipv6Net;
+
+use super::filter::{Field, Filtered, Filters, one};
+use super::lookup::{SUBNET, VPC};
+use super::tags;
+use crate::request::Request;
+use crate::state::{Subnet, Tags, Vpc, Zone};
+use crate::wire::{Page, Params, Result, Xml, ensure};
+
+impl Filtered for (String, Zone) {
+    const TAGS: Option<fn(&Self) -> &Tags> = None;
+
+    fn field(name: &str) -> Option<Field<Self>> {
+        Some(match name {
+            "zone-name" => |(name, _)| one(name),
+            "zone-id" => |(_, zone)| one(&zone.id),
+            "zone-type" => |(_, zone)| one(&zone.kind),
+            _ => return None,
+        })
+    }
+}
+
+impl Filtered for Vpc {
+    const TAGS: Option<fn(&Self) -> &Tags> = Some(|it| &it.tags);
+
+    fn field(name: &str) -> Option<Field<Self>> {
+        Some(match name {
+            "vpc-id" => |it| one(&it.id),
+            "is-default" => |it| one(it.is_default),
+            _ => return None,
+        })
+    }
+}
+
+impl Filtered for Subnet {
+    const TAGS: Option<fn(&Self) -> &Tags> = Some(|it| &it.tags);
+
+    fn field(name: &str) -> Option<Field<Self>> {
+        Some(match name {
+            "subnet-id" => |it| one(&it.id),
+            "vpc-id" => |it| one(&it.vpc_id),
+            "availability-zone" => |it| one(&it.zone),
+            _ => return None,
+        })
+    }
+}
+
+pub(super) fn describe_zones(params: &Params, request: Request) -> Result<Xml> {
+    let names: BTreeSet<_> = params.texts("ZoneName")?;
+    let filters = Filters::<(String, Zone)>::read(params)?;
+    // The account has opted in to all its zones, so this adds none.
+    params.flag("AllAvailabilityZones")?;
+    let aws = request.admit()?;
+    for name in &names {
+        ensure!(aws.zones.contains_key(name), "InvalidParameterValue", "Invalid availability zone: [{name}]");
+    }
+    let found = aws
+        .zones
+        .clone()
+        .into_iter()
+        .filter(|zone| filters.pass(zone) && (names.is_empty() || names.contains(&zone.0)));
+    let zones = found.map(|(name, zone)| {
+        (Xml::new().text("zoneName", name))
+            .text("zoneId", zone.id)
+            .text("zoneType", zone.kind)
+            .text("zoneState", "available")
+            .text("regionName", &aws.region)
+    });
+    Ok(Xml::new().items("availabilityZoneInfo", zones))
+}
+
+pub(super) fn describe_vpcs(params: &Params, request: Request) -> Result<Xml> {
+    let page = Page::ec2(params, &request, 5..=1000)?;
+    let (ids, filters) = (params.texts("VpcId")?, Filters::read(params)?);
+    let aws = &*request.admit()?;
+    Ok(page.write("vpcSet", filters.apply(VPC.select(aws, &aws.vpcs, &ids)?), |vpc| {
+        let block = Xml::new().text("cidrBlock", vpc.cidr).child("cidrBlockState", associated());
+        (Xml::new().text("vpcId", &vpc.id))
+            .text("ownerId", &aws.id)
+            .text("state", "available")
+            .text("isDefault", vpc.is_default)
+            .text("cidrBlock", vpc.cidr)
+            .items("cidrBlockAssociationSet", [block])
+            .and(write_ipv6_block(vpc.ipv6_cidr))
+            .and(tags::write(&vpc.tags))
+    }))
+}
+
+pub(super) fn describe_subnets(params: &Params, request: Request) -> Result<Xml> {
+    let page = Page::ec2(params, &request, 5..=1000)?;
+    let (ids, filters) = (params.texts("SubnetId")?, Filters::read(params)?);
+    let aws = &*request.admit()?;
+    Ok(page.write("subnetSet", filters.apply(SUBNET.select(aws, &aws.subnets, &ids)?), |subnet| {
+        (Xml::new().text("subnetId", &subnet.id))
+            .text("vpcId", &subnet.vpc_id)
+            .text("ownerId", &aws.id)
+            .text("state", "available")
+            .text("availabilityZone", &subnet.zone)
+            .optional("availabilityZoneId", aws.zones.get(&subnet.zone).map(|zone| &zone.id))
+            .text("availableIpAddressCount", subnet.free_addresses)
+            .text("cidrBlock", subnet.cidr)
+            .and(write_ipv6_block(subnet.ipv6_cidr))
+            .and(tags::write(&subnet.tags))
+    }))
+}
+
+fn write_ipv6_block(cidr: Option<Ipv6Net>) -> Xml {
+    let block = cidr.map(|cidr| Xml::new().text("ipv6CidrBlock", cidr).child("ipv6CidrBlockState", associated()));
+    Xml::new().items("ipv6CidrBlockAssociationSet", block)
+}
+
+fn associated() -> Xml {
+    Xml::new().text("state", "associated")
+}
