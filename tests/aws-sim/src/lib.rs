@@ -20,6 +20,7 @@ mod balancing;
 mod call;
 mod ec2;
 mod elb;
+mod elbv2;
 mod fault;
 mod fixtures;
 mod glob;

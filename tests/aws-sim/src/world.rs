@@ -8,7 +8,7 @@ use crate::identity::Identities;
 use crate::request::Request;
 use crate::throttle::Buckets;
 use crate::wire::{Error, Params, Result, Unread, Xml};
-use crate::{Account, Api, Call, Settings, ec2, elb, sts};
+use crate::{Account, Api, Call, Settings, ec2, elb, elbv2, sts};
 
 #[derive(Default)]
 pub(crate) struct World {
@@ -52,7 +52,7 @@ impl World {
         let action = match call.api {
             Api::Ec2 => ec2::action(&call.action),
             Api::Elb => elb::action(&call.action),
-            Api::ElbV2 => None,
+            Api::ElbV2 => elbv2::action(&call.action),
             Api::Sts | Api::Imds => return sts::serve(self, position, call, &params).ok_or_else(unknown)?,
         };
         let action = action.ok_or_else(unknown)?;

@@ -1,0 +1,154 @@
+//! The attributes of network load balancers, listeners and target groups.
+
+use super::{has_udp, lookup, targets};
+use crate::balancing::{INVALID_CONFIGURATION, tags};
+use crate::request::Request;
+use crate::state::Attributes;
+use crate::wire::{Params, Result, Xml, ensure};
+
+pub(super) const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
+pub(super) const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seconds";
+const DENY_GATEWAY_TRAFFIC: &str = "ipv6.deny_all_igw_traffic";
+const SECONDARY_IPS: &str = "secondary_ips.auto_assigned.per_subnet";
+const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
+
+enum Values {
+    Any,
+    OneOf(&'static [&'static str]),
+    Between(u32, u32),
+    OffOrBetween(u32, u32),
+}
+use Values::{Any, Between, OffOrBetween, OneOf};
+
+const BOOLEAN: Values = OneOf(&["true", "false"]);
+
+/// Each key with its default and the values that it takes.
+type Table = [(&'static str, &'static str, Values)];
+
+const OF_BALANCER: &Table = &[
+    ("deletion_protection.enabled", "false", BOOLEAN),
+    (CROSS_ZONE, "false", BOOLEAN),
+    ("access_logs.s3.enabled", "false", BOOLEAN),
+    ("access_logs.s3.bucket", "", Any),
+    ("access_logs.s3.prefix", "", Any),
+    (DENY_GATEWAY_TRAFFIC, "false", BOOLEAN),
+    ("zonal_shift.config.enabled", "false", BOOLEAN),
+    (
+        "dns_record.client_routing_policy",
+        "any_availability_zone",
+        OneOf(&["any_availability_zone", "availability_zone_affinity", "partial_availability_zone_affinity"]),
+    ),
+    (SECONDARY_IPS, "0", Between(0, 7)),
+];
+
+const OF_LISTENER: &Table = &[("tcp.idle_timeout.seconds", "350", Between(60, 6000))];
+
+const OF_GROUP: &Table = &[
+    (DEREGISTRATION_DELAY, "300", Between(0, 3600)),
+    ("deregistration_delay.connection_termination.enabled", "false", BOOLEAN),
+    (PRESERVE_CLIENT_IP, "true", BOOLEAN),
+    ("proxy_protocol_v2.enabled", "false", BOOLEAN),
+    ("stickiness.enabled", "false", BOOLEAN),
+    ("stickiness.type", "source_ip", OneOf(&["source_ip"])),
+    (CROSS_ZONE, "use_load_balancer_configuration", OneOf(&["true", "false", "use_load_balancer_configuration"])),
+    ("target_group_health.dns_failover.minimum_healthy_targets.count", "1", OffOrBetween(1, u32::MAX)),
+    ("target_group_health.dns_failover.minimum_healthy_targets.percentage", "off", OffOrBetween(1, 100)),
+    ("target_group_health.unhealthy_state_routing.minimum_healthy_targets.count", "1", Between(1, u32::MAX)),
+    ("target_group_health.unhealthy_state_routing.minimum_healthy_targets.percentage", "off", OffOrBetween(1, 100)),
+    ("target_health_state.unhealthy.connection_termination.enabled", "true", BOOLEAN),
+    ("target_health_state.unhealthy.draining_interval_seconds", "0", Between(0, 360_000)),
+];
+
+pub(super) fn of_new_balancer(scheme: &str) -> Attributes {
+    let mut attributes = defaults(OF_BALANCER);
+    attributes.insert(DENY_GATEWAY_TRAFFIC.into(), (scheme == "internal").to_string());
+    attributes
+}
+
+pub(super) fn of_new_listener() -> Attributes {
+    defaults(OF_LISTENER)
+}
+
+pub(super) fn of_new_group(protocol: &str, target_type: &str) -> Attributes {
+    let mut attributes = defaults(OF_GROUP);
+    attributes.insert(PRESERVE_CLIENT_IP.into(), (target_type == "instance" || has_udp(protocol)).to_string());
+    attributes
+}
+
+pub(super) fn describe_of_balancer(params: &Params, request: Request) -> Result<Xml> {
+    let (aws, arn) = lookup::admit(params, request, "LoadBalancerArn")?;
+    Ok(write(&lookup::balancer(aws, &arn)?.attributes))
+}
+
+pub(super) fn describe_of_listener(params: &Params, request: Request) -> Result<Xml> {
+    let (aws, arn) = lookup::admit(params, request, "ListenerArn")?;
+    Ok(write(&lookup::listener(aws, &arn)?.2.attributes))
+}
+
+pub(super) fn describe_of_group(params: &Params, request: Request) -> Result<Xml> {
+    let (aws, arn) = lookup::admit(params, request, "TargetGroupArn")?;
+    Ok(write(&lookup::group(aws, &arn)?.attributes))
+}
+
+pub(super) fn modify_of_balancer(params: &Params, request: Request) -> Result<Xml> {
+    let (given, quotas) = (read(params, OF_BALANCER)?, &request.settings.quotas);
+    let (aws, arn) = lookup::admit(params, request, "LoadBalancerArn")?;
+    let mut balancer = lookup::balancer(aws, &arn)?.clone();
+    // A single digit, so the texts compare as the numbers do.
+    let lowered = given.get(SECONDARY_IPS).is_some_and(|count| Some(count) < balancer.attributes.get(SECONDARY_IPS));
+    ensure!(!lowered, INVALID_CONFIGURATION, "{SECONDARY_IPS} cannot be lowered");
+    balancer.attributes.extend(given);
+    let value = |key| balancer.attributes.get(key).map_or("", String::as_str);
+    let logs_have_bucket = value("access_logs.s3.enabled") != "true" || !value("access_logs.s3.bucket").is_empty();
+    ensure!(logs_have_bucket, "ValidationError", "The value of 'access_logs.s3.bucket' cannot be empty");
+    targets::check_quotas(aws, &balancer, None, quotas)?;
+    let reply = write(&balancer.attributes);
+    aws.network_balancers.insert(balancer.name.clone(), balancer);
+    Ok(reply)
+}
+
+pub(super) fn modify_of_listener(params: &Params, request: Request) -> Result<Xml> {
+    let given = read(params, OF_LISTENER)?;
+    let (aws, arn) = lookup::admit(params, request, "ListenerArn")?;
+    let listener = lookup::listener_mut(aws, &arn)?;
+    ensure!(listener.protocol.starts_with("TCP"), INVALID_CONFIGURATION, "Only TCP listeners have an idle timeout");
+    listener.attributes.extend(given);
+    Ok(write(&listener.attributes))
+}
+
+pub(super) fn modify_of_group(params: &Params, request: Request) -> Result<Xml> {
+    let given = read(params, OF_GROUP)?;
+    let (aws, arn) = lookup::admit(params, request, "TargetGroupArn")?;
+    let group = lookup::group_mut(aws, &arn)?;
+    let hides_client = given.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
+    ensure!(!(hides_client && has_udp(&group.protocol)), INVALID_CONFIGURATION, "UDP always preserves the client's IP");
+    group.attributes.extend(given);
+    Ok(write(&group.attributes))
+}
+
+fn defaults(table: &Table) -> Attributes {
+    table.iter().map(|(key, default, _)| (key.to_string(), default.to_string())).collect()
+}
+
+fn read(params: &Params, table: &Table) -> Result<Attributes> {
+    let mut given = Attributes::new();
+    for attribute in params.nonempty_list("Attributes")? {
+        let (key, value) = (attribute.text("Key")?, attribute.optional_text("Value").unwrap_or_default());
+        let between = |low, high| value.parse().is_ok_and(|number: u32| (low..=high).contains(&number));
+        let valid = match table.iter().find(|(known, ..)| *known == key) {
+            None => return Err(params.invalid(format!("The attribute key '{key}' is not recognized"))),
+            Some((.., Any)) => true,
+            Some((.., OneOf(allowed))) => allowed.contains(&value.as_str()),
+            Some((.., Between(low, high))) => between(*low, *high),
+            Some((.., OffOrBetween(low, high))) => value == "off" || between(*low, *high),
+        };
+        ensure!(valid, "ValidationError", "The value '{value}' is not valid for '{key}'");
+        ensure!(!given.contains_key(&key), "ValidationError", "The attribute key '{key}' is given twice");
+        given.insert(key, value);
+    }
+    Ok(given)
+}
+
+fn write(attributes: &Attributes) -> Xml {
+    Xml::new().members("Attributes", tags::write(attributes))
+}

@@ -1,0 +1,131 @@
+//! The targets of target groups. A batch lands whole or not at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::target_groups::TRAFFIC_PORT;
+use super::{attributes, lookup};
+use crate::request::Request;
+use crate::state::{Account, InstanceState, NetworkBalancer, Phase, Target, TargetGroup};
+use crate::wire::{Params, Result, Xml, ensure};
+use crate::{Quotas, balancing};
+
+pub(super) fn register(params: &Params, request: Request) -> Result<Xml> {
+    let (given, quotas) = (read(params.nonempty_list("Targets")?)?, &request.settings.quotas);
+    let (aws, arn) = lookup::admit(params, request, "TargetGroupArn")?;
+    let mut group = lookup::group(aws, &arn)?.clone();
+    let targets = with_ports(given, &group);
+    let refused: Vec<_> = targets.iter().map(|it| it.id.as_str()).filter(|id| !can_serve(aws, &group, id)).collect();
+    ensure!(
+        refused.is_empty(),
+        "InvalidTarget",
+        "The following targets are not in a running state or do not suit the target group: '{}'",
+        refused.join("', '")
+    );
+    group.targets.extend(targets.iter().cloned());
+    ensure!(group.targets.len() <= quotas.targets_per_group, "TooManyTargets", "The target group's quota is reached");
+    lookup::user_of(aws, &arn).map(|balancer| check_quotas(aws, balancer, Some(&group), quotas)).transpose()?;
+    targets.iter().for_each(|target| aws.timeline.end(Phase::Draining, &draining_key(&arn, target)));
+    aws.target_groups.insert(group.name.clone(), group);
+    Ok(Xml::new())
+}
+
+pub(super) fn deregister(params: &Params, request: Request) -> Result<Xml> {
+    let given = read(params.nonempty_list("Targets")?)?;
+    let (aws, arn) = lookup::admit(params, request, "TargetGroupArn")?;
+    let group = lookup::group_mut(aws, &arn)?;
+    let seconds = group.attributes.get(attributes::DEREGISTRATION_DELAY).and_then(|text| text.parse().ok());
+    let removed: Vec<_> = with_ports(given, group).into_iter().filter(|target| group.targets.remove(target)).collect();
+    for target in removed {
+        aws.timeline.begin(Phase::Draining, &draining_key(&arn, &target), Duration::from_secs(seconds.unwrap_or(0)));
+    }
+    Ok(Xml::new())
+}
+
+pub(super) fn describe_health(params: &Params, request: Request) -> Result<Xml> {
+    let given = read(params.list("Targets"))?;
+    let (aws, arn) = lookup::admit(params, request, "TargetGroupArn")?;
+    let (group, balancer) = (lookup::group(aws, &arn)?, lookup::user_of(aws, &arn));
+    let draining: BTreeSet<_> =
+        aws.timeline.all(Phase::Draining).filter_map(|key| draining_target(&arn, key)).collect();
+    let listed = if given.is_empty() { &group.targets | &draining } else { with_ports(given, group) };
+    let descriptions = listed.iter().map(|target| {
+        let (state, reason) = match (group.targets.contains(target), draining.contains(target)) {
+            (true, _) => health(aws, group, balancer, target),
+            (_, true) => ("draining", Some("Target.DeregistrationInProgress")),
+            _ => ("unused", Some("Target.NotRegistered")),
+        };
+        let check_port = &group.health_check.port;
+        (Xml::new().child("Target", Xml::new().text("Id", &target.id).text("Port", target.port)))
+            .text("HealthCheckPort", check_port.replace(TRAFFIC_PORT, &target.port.to_string()))
+            .child("TargetHealth", Xml::new().text("State", state).optional("Reason", reason))
+    });
+    Ok(Xml::new().members("TargetHealthDescriptions", descriptions))
+}
+
+/// A registered target's state and its reason. No probe is sent: one that could be checked passes.
+fn health(
+    aws: &Account,
+    group: &TargetGroup,
+    balancer: Option<&NetworkBalancer>,
+    target: &Target,
+) -> (&'static str, Option<&'static str>) {
+    let Some(balancer) = balancer else { return ("unused", Some("Target.NotInUse")) };
+    let enabled =
+        |zone: &String| balancer.subnets.keys().filter_map(|id| aws.subnets.get(id)).any(|it| it.zone == *zone);
+    match aws.instances.get(&target.id).filter(|instance| instance.state == InstanceState::Running) {
+        None if group.target_type == "instance" => ("unused", Some("Target.InvalidState")),
+        Some(instance) if !enabled(&instance.zone) => ("unused", Some("Target.NotInUse")),
+        _ if aws.timeline.is(Phase::Provisioning, &balancer.arn) => ("initial", Some("Elb.RegistrationInProgress")),
+        _ => ("healthy", None),
+    }
+}
+
+/// A target counts once for each group that it is in. `changed` stands in for the stored group with its ARN.
+pub(super) fn check_quotas(
+    aws: &Account,
+    balancer: &NetworkBalancer,
+    changed: Option<&TargetGroup>,
+    quotas: &Quotas,
+) -> Result<()> {
+    let arns: BTreeSet<_> = balancer.listeners.values().map(|listener| &listener.target_group_arn).collect();
+    let groups =
+        arns.into_iter().filter_map(|arn| changed.filter(|it| it.arn == *arn).or_else(|| aws.target_group_by_arn(arn)));
+    let cross_zone = balancer.attributes.get(attributes::CROSS_ZONE).is_some_and(|value| value == "true");
+    let mut by_zone: BTreeMap<_, usize> = BTreeMap::new();
+    for target in groups.flat_map(|group| &group.targets) {
+        let zone = aws.instances.get(&target.id).filter(|_| !cross_zone).map(|instance| &instance.zone);
+        *by_zone.entry(zone).or_default() += 1;
+    }
+    let within = by_zone.values().sum::<usize>() <= quotas.targets_per_nlb
+        && by_zone.values().all(|count| *count <= quotas.targets_per_zone);
+    ensure!(within, "TooManyTargets", "The load balancer's quota of targets is reached");
+    Ok(())
+}
+
+fn can_serve(aws: &Account, group: &TargetGroup, id: &str) -> bool {
+    let ipv6 = group.ip_address_type == "ipv6";
+    if group.target_type == "ip" {
+        return id.parse::<IpAddr>().is_ok_and(|address| address.is_ipv6() == ipv6);
+    }
+    balancing::is_running_in(aws, id, &group.vpc_id)
+        && (!ipv6 || aws.instances[id].primary_interface().is_some_and(|it| !it.ipv6_addresses.is_empty()))
+}
+
+fn read(entries: Vec<Params>) -> Result<Vec<(String, Option<u16>)>> {
+    entries.iter().map(|entry| Ok((entry.text("Id")?, entry.within("Port", 1..=u16::MAX)?))).collect()
+}
+
+fn with_ports(given: Vec<(String, Option<u16>)>, group: &TargetGroup) -> BTreeSet<Target> {
+    given.into_iter().map(|(id, port)| Target { id, port: port.unwrap_or(group.port) }).collect()
+}
+
+fn draining_key(group_arn: &str, target: &Target) -> String {
+    format!("{group_arn}{} {}", target.id, target.port)
+}
+
+fn draining_target(group_arn: &str, key: &str) -> Option<Target> {
+    let (id, port) = key.strip_prefix(group_arn)?.split_once(' ')?;
+    Some(Target { id: id.into(), port: port.parse().ok()? })
+}
