@@ -2,6 +2,7 @@
 
 use anyhow::{Context, anyhow, bail};
 use aws_config::imds;
+use aws_config::imds::client::error::ImdsError;
 use aws_config::provider_config::ProviderConfig;
 
 use crate::config::{EndpointOverride, Service};
@@ -48,11 +49,15 @@ impl Metadata {
             bail!("cannot learn {what}: {DISABLED} turns the instance metadata service off\n  {AVOID}");
         }
         self.0.get(path).await.map(String::from).map_err(|error| {
+            let why = match &error {
+                // Its own text is a dump of the whole response.
+                ImdsError::ErrorResponse(error) => format!("HTTP {}", error.response().status()),
+                _ => crate::causes(&error),
+            };
             anyhow!(
-                "cannot learn {what} from the instance metadata service: {}\n  \
+                "cannot learn {what} from the instance metadata service: {why}\n  \
                  To reach it, a pod needs the host network, or a metadata hop limit of at least 2 on its instance.\n  \
-                 {AVOID}",
-                crate::causes(&error)
+                 {AVOID}"
             )
         })
     }

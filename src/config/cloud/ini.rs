@@ -1,5 +1,7 @@
 //! The git-config dialect of INI. This knows the syntax, and nothing of the keys.
 
+use std::collections::BTreeMap;
+
 use super::Findings;
 
 #[derive(Debug, PartialEq)]
@@ -20,7 +22,7 @@ pub struct Entry {
 
 /// The sections in the file's order; a repeated one continues the earlier. A faulty line is reported and left out.
 pub fn parse(text: &str, findings: &mut Findings) -> Vec<Section> {
-    let mut sections: Vec<Section> = Vec::new();
+    let (mut sections, mut positions) = (Vec::new(), BTreeMap::new());
     let (mut seen_header, mut current) = (false, None);
     let mut lines = (1..).zip(text.lines());
 
@@ -32,8 +34,7 @@ pub fn parse(text: &str, findings: &mut Findings) -> Vec<Section> {
         if let Some(header) = text.strip_prefix('[') {
             seen_header = true;
             current = parse_header(header).map_err(|fault| findings.fault(line, fault)).ok().map(|(name, label)| {
-                let earlier = sections.iter().position(|s| s.name.eq_ignore_ascii_case(name) && s.label == label);
-                earlier.unwrap_or_else(|| {
+                *positions.entry((name.to_ascii_lowercase(), label.clone())).or_insert_with(|| {
                     sections.push(Section { line, name: name.into(), label, entries: Vec::new() });
                     sections.len() - 1
                 })
