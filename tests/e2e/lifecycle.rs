@@ -271,7 +271,7 @@ async fn no_node_is_deleted_with_credentials_for_the_wrong_account() {
     let deletes_nothing = async |access_key: &str| {
         let controller = hasty(&bed).env("AWS_ACCESS_KEY_ID", access_key).start().await;
         assert_no_deletion(&bed, &controller, Mark::default()).await;
-        controller.logs("account").await;
+        assert!(controller.logs("Not deleting Nodes").await.contains("credentials"));
         controller.stop().await;
     };
     deletes_nothing("sharing").await;

@@ -294,7 +294,7 @@ async fn routes_need_a_cluster_range_which_is_fatal_only_if_they_were_asked_for(
     }
 
     let on_by_default = bed.controller().without_flag("--configure-cloud-routes").start().await;
-    on_by_default.logs("--cluster-cidr").await;
+    assert!(on_by_default.logs("--cluster-cidr").await.contains("WARN"));
     join(&bed, &bed.instance()).await;
     on_by_default.stop().await;
 

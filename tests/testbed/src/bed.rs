@@ -183,9 +183,9 @@ impl Bed {
 
     /// The end of each controller's log and of both records, for a failure's message.
     pub fn report(&self) -> String {
-        let logs = lock(&self.runs).iter().map(|run| run.process.log_tail(30)).collect::<Vec<_>>();
+        let logs = lock(&self.runs).iter().map(|run| run.log_tail()).collect::<Vec<_>>();
         let logs: String = logs.iter().zip(1..).map(|(log, n)| format!("log of controller {n}:\n{log}")).collect();
-        let calls = last(self.aws.calls_since(self.aws.call_count().saturating_sub(20)).iter().map(describe), 20);
+        let calls = last(distinct(self.aws.calls().iter().map(describe)), 20);
         format!("{logs}last AWS calls:\n{calls}last Kubernetes requests:\n{}", last(self.kube_requests(), 15))
     }
 }
@@ -247,4 +247,15 @@ impl Bed {
 fn describe(call: &Call) -> String {
     let params: Vec<_> = call.params.iter().map(|(name, value)| format!("{name}={value}")).collect();
     format!("{call} {:?} {:.240}", call.outcome, params.join(" "))
+}
+
+/// Each line once, at its last place and with its count, so that periodic calls do not crowd out the rest.
+fn distinct(lines: impl Iterator<Item = String>) -> Vec<String> {
+    let mut seen = BTreeMap::<String, (usize, usize)>::new();
+    for (place, line) in lines.enumerate() {
+        let entry = seen.entry(line).or_default();
+        *entry = (place, entry.1 + 1);
+    }
+    let by_place = seen.into_iter().map(|(line, (place, count))| (place, format!("{count:3}x {line}")));
+    by_place.collect::<BTreeMap<_, _>>().into_values().collect()
 }

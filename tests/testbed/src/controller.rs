@@ -6,7 +6,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::process::Process;
+use crate::process::{Process, last};
 use crate::{Bed, CLUSTER, Identity};
 
 /// What the binary logs once its caches are filled and its controllers run.
@@ -153,11 +153,17 @@ impl Launch {
 
 /// What a bed knows of each process that was started on it.
 pub(crate) struct Run {
-    pub process: Process,
+    process: Process,
     may_end: AtomicBool,
 }
 
 impl Run {
+    /// The end of the log, without the lines that mark passes, which would crowd out the rest.
+    pub fn log_tail(&self) -> String {
+        let marks = [Pass::Lifecycle, Pass::Route, Pass::AddressRefresh].map(Pass::log_line);
+        last(self.process.log().lines().filter(|line| !marks.iter().any(|mark| line.contains(mark))), 30)
+    }
+
     /// The exit status, if the process has ended and the test did not ask for that.
     pub fn death(&self) -> Option<ExitStatus> {
         self.process.exit_status().filter(|_| !self.may_end.load(Ordering::Relaxed))

@@ -1,0 +1,109 @@
+//! `cargo demo`: the real controller at work on a local cluster and a simulated AWS account.
+
+mod screen;
+mod story;
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use serde_json::Value;
+use testbed::{Bed, Controller, REGION, tools};
+use tokio::signal::unix::{SignalKind, signal};
+
+const CONTROLLER: &str = "aws-cloud-controller-manager";
+
+/// Runs the controller against real etcd and kube-apiserver and a simulated AWS account, all on loopback.
+#[derive(Parser)]
+#[command(bin_name = "cargo demo")]
+struct Options {
+    /// Stay up after the story, and print the settings for kubectl and the AWS CLI
+    #[arg(long)]
+    keep: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let outcome = tokio::select! {
+        biased;
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        outcome = run(&options) => outcome,
+    };
+    testbed::end_idle_control_planes();
+    match &outcome {
+        Ok(()) => screen::note("\nEverything that the demo started has ended."),
+        Err(error) => eprintln!("error: {error:#}"),
+    }
+    // Returning would wait for an installer that is under way, whereas exiting ends it.
+    std::process::exit(outcome.is_err().into())
+}
+
+async fn run(options: &Options) -> Result<()> {
+    let kubectl = tokio::task::spawn_blocking(tools::kubernetes).await??.kubectl;
+    screen::note("Building the controller. The first build takes several minutes, most of them for the AWS SDK.");
+    let program = build_controller().await?;
+    screen::note("Starting etcd, kube-apiserver, the AWS simulator and the controller, all on loopback.");
+    let bed = Bed::try_new(program).await?;
+    let controller = bed.controller().flags(story::FLAGS).start().await;
+
+    story::tell(&bed).await;
+    if !options.keep {
+        screen::note("\nTo play with this cluster yourself, run `cargo demo --keep`.");
+        return Ok(());
+    }
+    invite(&bed, &controller, kubectl);
+    while controller.is_running() {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    bail!("the controller ended\n{}", bed.report())
+}
+
+/// A plain `cargo build` selects the same features as `cargo test`, so the two share their work.
+async fn build_controller() -> Result<PathBuf> {
+    let mut cargo = tokio::process::Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(["build", "--message-format=json-render-diagnostics"]);
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    // `cargo run` describes this package in variables that some build scripts watch, and would run again for.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    let cargo = cargo.stdout(Stdio::piped()).kill_on_drop(true).spawn().context("cannot start cargo")?;
+    let output = cargo.wait_with_output().await?;
+    ensure!(output.status.success(), "the build failed");
+
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);
+    let mut ours = messages.filter(|message| message["target"]["name"] == CONTROLLER);
+    ours.find_map(|message| message["executable"].as_str().map(PathBuf::from)).context("cargo built no controller")
+}
+
+fn invite(bed: &Bed, controller: &Controller, kubectl: Option<PathBuf>) {
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let kubeconfig = bed.kubeconfig(bed.admin_identity());
+    let mut settings = vec![format!("export KUBECONFIG={}", quoted(&kubeconfig.to_string_lossy()))];
+    if let Some(folder) = kubectl.as_deref().and_then(|kubectl| kubectl.parent()) {
+        settings.push(format!("export PATH=\"$PATH\":{}", quoted(&folder.to_string_lossy())));
+    }
+    settings.push("unset AWS_PROFILE AWS_SESSION_TOKEN".into());
+    settings.push(format!("export AWS_REGION={REGION} AWS_DEFAULT_REGION={REGION}"));
+    settings.extend(bed.aws_environment().map(|(name, value)| format!("export {name}={value}")));
+
+    screen::heading("Your turn. In another terminal, set:");
+    screen::commands(&settings);
+    screen::heading("Then try:");
+    screen::commands(&[
+        "kubectl get nodes -o wide".into(),
+        "kubectl create service loadbalancer shop --tcp=80:8080".into(),
+        "kubectl describe service shop".into(),
+        "aws --endpoint-url \"$AWS_ENDPOINT_URL\" elb describe-load-balancers".into(),
+        "aws --endpoint-url \"$AWS_ENDPOINT_URL\" ec2 describe-route-tables".into(),
+        format!("tail -f {}", quoted(&controller.log_path().to_string_lossy())),
+    ]);
+    screen::note("\nPress Ctrl-C to end it all.");
+}

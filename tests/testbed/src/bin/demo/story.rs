@@ -1,0 +1,180 @@
+//! The story. It only plays the parts of kubelets, EC2 and a user; all that it shows is read back from the two APIs'
+//! state, after the controller has acted.
+
+use std::collections::BTreeMap;
+
+use aws_sim::{ClassicBalancer, Instance};
+use serde_json::json;
+use testbed::{Bed, NewNode, NewService, Node, ZONES};
+
+use crate::screen::Side::{Aws, Kubernetes};
+use crate::screen::{heading, note, pause, show};
+
+pub const FLAGS: [&str; 5] = [
+    "--configure-cloud-routes=true",
+    "--cluster-cidr=100.96.0.0/11",
+    "--route-reconciliation-period=1s",
+    "--node-monitor-period=1s",
+    "--v=2",
+];
+
+const SERVICE: &str = "web";
+
+macro_rules! row {
+    ($($cell:expr),+) => { vec![$($cell.to_string()),+] };
+}
+
+pub async fn tell(bed: &Bed) {
+    let mut mark = bed.aws.call_count();
+    let mut end_of_step = async || {
+        show_writes(bed, std::mem::replace(&mut mark, bed.aws.call_count()));
+        pause().await;
+    };
+    let instances = nodes_join(bed).await;
+    end_of_step().await;
+    nodes_get_routes(bed, &instances).await;
+    end_of_step().await;
+    service_gets_a_load_balancer(bed).await;
+    end_of_step().await;
+    instance_dies(bed, &instances[1]).await;
+    end_of_step().await;
+    service_is_deleted(bed).await;
+    end_of_step().await;
+}
+
+async fn nodes_join(bed: &Bed) -> Vec<Instance> {
+    heading("1. Three instances boot. Their Nodes are tainted until the controller has looked them up in EC2.");
+    let instances = ZONES.map(|zone| bed.aws.launch(bed.network.node().zone(zone)));
+    show(Aws, &instances.each_ref().map(|it| row![it.id, it.instance_type, it.zone, it.private_dns_name]));
+
+    let mut registered = Vec::new();
+    for instance in &instances {
+        let node = bed.kube.add_node(NewNode::fresh(instance)).await;
+        registered.push(row![short(node.name()), format!("taint {}", node.taints().join(", "))]);
+    }
+    show(Kubernetes, &registered);
+    pause().await;
+
+    for instance in &instances {
+        bed.initialised(&instance.private_dns_name).await;
+    }
+    note("  A moment later:");
+    show_nodes(bed, |node| {
+        let instance_type = node.label("node.kubernetes.io/instance-type").unwrap_or_default();
+        let taints = format!("{} taints", node.taints().len());
+        row![node.provider_id().unwrap_or_default(), instance_type, node.addresses()[0], taints]
+    })
+    .await;
+    instances.into()
+}
+
+async fn nodes_get_routes(bed: &Bed, instances: &[Instance]) {
+    heading("2. Each Node is given a pod range, and the VPC gets a route to it.");
+    for (n, instance) in instances.iter().enumerate() {
+        let range = format!("100.96.{n}.0/24");
+        bed.kube.edit_node(&instance.private_dns_name, json!({"spec": {"podCIDR": range, "podCIDRs": [range]}})).await;
+    }
+    for instance in instances {
+        let is_routed = |node: &Node| node.condition("NetworkUnavailable") == Some(("False", "RouteCreated"));
+        bed.node_where(&instance.private_dns_name, "has its route", is_routed).await;
+    }
+    show_nodes(bed, |node| {
+        let (status, reason) = node.condition("NetworkUnavailable").unwrap_or_default();
+        row![node["spec"]["podCIDR"].as_str().unwrap_or_default(), format!("NetworkUnavailable={status} ({reason})")]
+    })
+    .await;
+    show(Aws, &route_rows(bed));
+}
+
+async fn service_gets_a_load_balancer(bed: &Bed) {
+    heading("3. A Service of type LoadBalancer gets a load balancer and a security group.");
+    bed.kube.add_service(NewService::named(SERVICE).ports(&["80:30080"])).await;
+    let hostname = bed.published(SERVICE).await;
+    show(Kubernetes, &[row![format!("Service {SERVICE}"), hostname]]);
+
+    let balancer = balancers(bed).remove(0);
+    let mut rows = vec![row!["load balancer", format!("{} (Classic, {})", balancer.name, balancer.scheme)]];
+    for (port, listener) in &balancer.listeners {
+        rows.push(row!["listener", format!("{} {port} -> node port {}", listener.protocol, listener.instance_port)]);
+    }
+    rows.push(targets_row(&balancer));
+    bed.aws.read(|aws| {
+        let own = balancer.security_groups.iter().map(|id| ("its group", id));
+        for (name, id) in own.chain([("nodes' group", &bed.network.node_group)]) {
+            rows.push(row![name, format!("{id} lets in {}", joined(&aws.security_groups[id].ingress))]);
+        }
+    });
+    show(Aws, &rows);
+}
+
+async fn instance_dies(bed: &Bed, instance: &Instance) {
+    heading("4. An instance dies. Its Node, its route and its place in the load balancer go.");
+    let name = &instance.private_dns_name;
+    bed.aws.terminate_instance(&instance.id);
+    show(Aws, &[row![instance.id, bed.aws.read(|aws| aws.instances[&instance.id].state.name())]]);
+    bed.kube.set_ready(name, false).await;
+
+    bed.node_gone(name).await;
+    let event = bed.event("Node", name, "DeletingNode").await;
+    let left = bed.kube.nodes().await;
+    let names = joined(left.iter().map(|node| short(node.name())));
+    show(Kubernetes, &[row!["event", format!("{}: {}", event.reason, event.message)], row!["Nodes", names]]);
+
+    let is_forgotten = async || {
+        !bed.routes().values().any(|target| *target == instance.id)
+            && !balancers(bed)[0].instances.contains(&instance.id)
+    };
+    bed.eventually("nothing leads to the instance", is_forgotten).await;
+    show(Aws, &[route_rows(bed), vec![targets_row(&balancers(bed)[0])]].concat());
+}
+
+async fn service_is_deleted(bed: &Bed) {
+    heading("5. The Service is deleted, and nothing of it is left in AWS.");
+    bed.kube.delete_service(SERVICE).await;
+    bed.service_gone(SERVICE).await;
+    show(Kubernetes, &[row![format!("Service {SERVICE}"), "not found"]]);
+    let rows = bed.aws.read(|aws| {
+        [
+            row!["load balancers", joined(aws.classic_balancers.keys())],
+            row!["security groups", joined(aws.security_groups.values().map(|group| &group.name))],
+            row!["rules in \"nodes\"", joined(&aws.security_groups[&bed.network.node_group].ingress)],
+        ]
+    });
+    show(Aws, &rows);
+}
+
+async fn show_nodes(bed: &Bed, details: impl Fn(&Node) -> Vec<String>) {
+    let nodes = bed.kube.nodes().await;
+    show(Kubernetes, &nodes.iter().map(|node| [row![short(node.name())], details(node)].concat()).collect::<Vec<_>>());
+}
+
+fn show_writes(bed: &Bed, mark: usize) {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for call in bed.aws.writes_since(mark) {
+        *counts.entry(call.action).or_default() += 1;
+    }
+    let counts = counts.into_iter().map(|(action, n)| if n == 1 { action } else { format!("{action} x{n}") });
+    note(&format!("  AWS writes  {}", joined(counts)));
+}
+
+fn route_rows(bed: &Bed) -> Vec<Vec<String>> {
+    bed.routes().iter().map(|(range, instance)| row!["route", format!("{range} -> {instance}")]).collect()
+}
+
+fn targets_row(balancer: &ClassicBalancer) -> Vec<String> {
+    row!["targets", joined(&balancer.instances)]
+}
+
+fn balancers(bed: &Bed) -> Vec<ClassicBalancer> {
+    bed.aws.read(|aws| aws.classic_balancers.values().cloned().collect())
+}
+
+/// A Node's name without its domain.
+fn short(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(host, _)| host)
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
