@@ -33,6 +33,8 @@ mod settings;
 mod sim;
 mod state;
 mod sts;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod wire;
 mod world;

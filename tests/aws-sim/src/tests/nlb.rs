@@ -1,0 +1,149 @@
+use std::time::Duration;
+
+use super::{numbered, start};
+use crate::{Api, ClusterNetwork, Sim};
+
+const INVALID: &str = "InvalidConfigurationRequest";
+
+fn new_balancer(network: &ClusterNetwork, name: &str) -> String {
+    format!("CreateLoadBalancer Type=network Name={name} Subnets.member.1={}", network.subnets[0])
+}
+
+fn new_group(network: &ClusterNetwork, name: &str, protocol: &str) -> String {
+    format!("CreateTargetGroup Name={name} Protocol={protocol} Port=30080 VpcId={}", network.vpc)
+}
+
+fn new_listener(balancer: &str, port: u16, protocol: &str, group: &str) -> String {
+    format!(
+        "CreateListener LoadBalancerArn={balancer} Port={port} Protocol={protocol} \
+         DefaultActions.member.1.Type=forward DefaultActions.member.1.TargetGroupArn={group}"
+    )
+}
+
+/// The ARNs of a load balancer, a target group, and the listener that joins them.
+pub(super) fn create_all(sim: &Sim, network: &ClusterNetwork) -> [String; 3] {
+    let balancer = sim.elbv2(&new_balancer(network, "web")).get("LoadBalancerArn");
+    let group = sim.elbv2(&new_group(network, "web", "TCP")).get("TargetGroupArn");
+    let listener = sim.elbv2(&new_listener(&balancer, 80, "TCP", &group)).get("ListenerArn");
+    [balancer, group, listener]
+}
+
+#[test]
+fn creation_is_checked_and_can_be_repeated() {
+    let (sim, network) = start();
+    let [balancer, group, _] = create_all(&sim, &network);
+    assert_eq!(create_all(&sim, &network), create_all(&sim, &network));
+    let other = sim.elbv2(&new_balancer(&network, "other")).get("LoadBalancerArn");
+    let ipv6 = sim.elbv2(&(new_group(&network, "six", "TCP") + " IpAddressType=ipv6")).get("TargetGroupArn");
+    let group_with = |more: &str| format!("{} {more}", new_group(&network, "new", "TCP"));
+    sim.refuses(
+        Api::ElbV2,
+        &[
+            (&(new_balancer(&network, "web") + " Scheme=internal"), "DuplicateLoadBalancerName"),
+            (&new_balancer(&network, "internal-web"), "ValidationError"),
+            (&new_group(&network, "web", "UDP"), "DuplicateTargetGroupName"),
+            (&group_with("HealthCheckPath=/healthz"), "ValidationError"),
+            (&group_with("HealthCheckProtocol=UDP"), "ValidationError"),
+            (&group_with("HealthCheckIntervalSeconds=5 HealthCheckTimeoutSeconds=6"), "ValidationError"),
+            (&new_listener(&balancer, 80, "UDP", &group), "DuplicateListener"),
+            (&new_listener(&balancer, 53, "UDP", &group), "IncompatibleProtocols"),
+            (&new_listener(&balancer, 443, "TLS", &group), "ValidationError"),
+            (&new_listener(&balancer, 81, "TCP", &ipv6), INVALID),
+            (&new_listener(&other, 80, "TCP", &group), "TargetGroupAssociationLimit"),
+            ("DescribeLoadBalancers Names.member.1=web Names.member.2=new", "LoadBalancerNotFound"),
+        ],
+    );
+}
+
+#[test]
+fn edits_are_checked() {
+    let (sim, network) = start();
+    let [balancer, group, _] = create_all(&sim, &network);
+    let twin = sim.edit(|aws| aws.add_subnet(&network.vpc, "us-west-2a", "10.0.200.0/24"));
+    let address = sim.edit(|aws| aws.add_elastic_ip());
+    let (subnets, mapping) = (format!("SetSubnets LoadBalancerArn={balancer}"), "SubnetMappings.member.1");
+    let attribute = |key: &str, value: &str| {
+        format!(
+            "ModifyTargetGroupAttributes TargetGroupArn={group} Attributes.member.1.Key={key} Attributes.member.1.Value={value}"
+        )
+    };
+    sim.refuses(
+        Api::ElbV2,
+        &[
+            (
+                &format!("SetSecurityGroups LoadBalancerArn={balancer} SecurityGroups.member.1={}", network.node_group),
+                INVALID,
+            ),
+            (&format!("{subnets} Subnets.member.1={twin}"), INVALID),
+            (&format!("{subnets} {mapping}.SubnetId={} {mapping}.AllocationId={address}", network.subnets[0]), INVALID),
+            (&attribute("slow_start.duration_seconds", "30"), "ValidationError"),
+            (&attribute("deregistration_delay.timeout_seconds", "3601"), "ValidationError"),
+        ],
+    );
+    let moved = sim.elbv2(&format!("{subnets} Subnets.member.1={} IpAddressType=dualstack", network.subnets[1]));
+    assert_eq!([moved.get("ZoneName"), moved.get("IpAddressType")], ["us-west-2b", "dualstack"]);
+}
+
+#[test]
+fn tls_comes_and_goes_in_place() {
+    let (sim, network) = start();
+    let [_, _, listener] = create_all(&sim, &network);
+    let certificate = format!("Certificates.member.1.CertificateArn={}", sim.edit(|aws| aws.add_certificate()));
+    let modify = |more: &str| sim.elbv2(&format!("ModifyListener ListenerArn={listener} {more}"));
+    modify(&certificate).fails("ValidationError");
+    modify(&format!("Protocol=TLS {certificate} SslPolicy=made-up")).fails("SSLPolicyNotFound");
+    assert_eq!(modify(&format!("Protocol=TLS {certificate}")).get("SslPolicy"), "ELBSecurityPolicy-2016-08");
+    sim.elbv2(&format!("RemoveListenerCertificates ListenerArn={listener} {certificate}"))
+        .fails("OperationNotPermitted");
+    assert!(modify("Protocol=TCP").ok().all("CertificateArn").is_empty());
+}
+
+#[test]
+fn targets_must_run_fit_the_quota_and_drain() {
+    let (sim, network) = start();
+    let [_, group, _] = create_all(&sim, &network);
+    let [first, second, stopped] = [(); 3].map(|()| sim.launch(network.node()).id);
+    let outside = sim.launch(network.node().zone("us-west-2b")).id;
+    sim.stop_instance(&stopped);
+    sim.configure(|settings| settings.quotas.targets_per_zone = 1);
+    let change = |action: &str, ids: &[&String]| {
+        format!("{action}Targets TargetGroupArn={group} {}", numbered("Targets.member.#.Id", ids))
+    };
+    let state = |id: &str| {
+        sim.elbv2(&format!("DescribeTargetHealth TargetGroupArn={group} Targets.member.1.Id={id}")).get("State")
+    };
+    sim.refuses(
+        Api::ElbV2,
+        &[
+            (&change("Register", &[&first, &stopped]), "InvalidTarget"),
+            (&change("Register", &[&first, &second]), "TooManyTargets"),
+        ],
+    );
+    sim.elbv2(&change("Register", &[&first, &outside])).ok();
+    assert_eq!([state(&first), state(&outside)], ["healthy", "unused"]);
+    sim.elbv2(&change("Deregister", &[&first, &second])).ok();
+    assert_eq!([state(&first), state(&second)], ["draining", "unused"]);
+}
+
+#[test]
+fn deletion_goes_in_order_and_respects_protection() {
+    let (sim, network) = start();
+    let [balancer, group, _] = create_all(&sim, &network);
+    sim.configure(|settings| settings.linger = Duration::MAX);
+    let protect = |value: bool| {
+        let attribute =
+            format!("Attributes.member.1.Key=deletion_protection.enabled Attributes.member.1.Value={value}");
+        sim.elbv2(&format!("ModifyLoadBalancerAttributes LoadBalancerArn={balancer} {attribute}")).ok();
+    };
+    let delete_balancer = || sim.elbv2(&format!("DeleteLoadBalancer LoadBalancerArn={balancer}"));
+    let delete_group = || sim.elbv2(&format!("DeleteTargetGroup TargetGroupArn={group}"));
+    protect(true);
+    delete_balancer().fails("OperationNotPermitted");
+    delete_group().fails("ResourceInUse");
+    protect(false);
+    delete_balancer().ok();
+    delete_group().fails("ResourceInUse");
+    sim.settle();
+    delete_group().ok();
+    assert!(sim.snapshot().target_groups.is_empty());
+}
