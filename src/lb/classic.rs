@@ -144,6 +144,18 @@ impl Default for Attributes {
 }
 
 impl Attributes {
+    const DEFAULT_DRAINING_TIMEOUT: u16 = 300;
+    const DEFAULT_LOG_INTERVAL: u16 = 60;
+
+    /// Whether a feature that is on has a value other than AWS's default, which this wish leaves to AWS.
+    pub fn omit_a_custom_value_of(&self, seen: &Self) -> bool {
+        let omits =
+            |wished: Option<u16>, seen: Option<u16>, default| wished.is_none() && seen.is_some_and(|it| it != default);
+        (self.draining && omits(self.draining_timeout, seen.draining_timeout, Self::DEFAULT_DRAINING_TIMEOUT))
+            || (self.log && omits(self.log_interval, seen.log_interval, Self::DEFAULT_LOG_INTERVAL))
+            || (self.log && self.log_prefix.is_none() && seen.log_prefix.is_some())
+    }
+
     pub fn are_met_by(&self, seen: &Self) -> bool {
         /// AWS need not report an empty value, nor the details of a feature that is off.
         fn met<T: PartialEq + Default>(wished: &Option<T>, seen: &Option<T>, on: bool) -> bool {

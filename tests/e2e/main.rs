@@ -2,7 +2,11 @@
 //! share a pool of control planes.
 
 mod addresses;
+mod classic;
+mod classic_annotations;
+mod classic_faults;
 mod cluster_tags;
+mod in_tree;
 mod lifecycle;
 mod nodes;
 mod process;

@@ -13,6 +13,7 @@ use crate::k8s::service::Service;
 use crate::lb::backends::Backends;
 use crate::lb::fault::Fault;
 use crate::lb::fleet::DORMANT_LIFETIME;
+use crate::lb::plan::Occasion;
 
 pub const RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(300) };
 const WAIT: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(10) };
@@ -26,8 +27,7 @@ pub(super) struct Memory {
     is_wished: bool,
     /// It has had our finalizer, so there may be something to clean up.
     pub claimed: bool,
-    /// This process saw an edit that has yet to be applied.
-    pub edited: bool,
+    pub occasion: Occasion,
     /// An event has told that work has begun, and none yet that it has ended.
     pub announced: bool,
     /// The full sync, or the cleanup.
@@ -46,11 +46,12 @@ pub(super) struct Memory {
 
 impl Memory {
     pub fn new(service: Arc<Service>, process_started: Instant) -> Self {
+        let is_new = !service.has_finalizer && service.hostname.is_none();
         Self {
             exists: true,
             is_wished: true,
             claimed: false,
-            edited: false,
+            occasion: if is_new { Occasion::Routine } else { Occasion::Takeover },
             announced: false,
             main: Schedule::at_once(),
             nodes: Schedule::default(),
@@ -73,7 +74,9 @@ impl Memory {
             (self.main, self.nodes) = (Schedule::at_once(), Schedule::default());
             (self.applied, self.announced) = (None, false);
         }
-        self.edited |= edited;
+        if edited {
+            self.occasion = Occasion::Edit;
+        }
         self.claimed |= service.has_finalizer;
         (self.service, self.is_wished) = (service, is_wished);
     }

@@ -7,6 +7,7 @@ use super::{Controller, Halt};
 use crate::lb::apply::Applied;
 use crate::lb::backends::Backends;
 use crate::lb::fault::Faults;
+use crate::lb::plan::Occasion;
 use crate::lb::policy::Kind;
 use crate::lb::spec::Spec;
 
@@ -65,7 +66,10 @@ impl Controller {
         }
 
         self.sharing.unpin(&service);
-        (memory.edited, memory.applied, memory.recheck) = (false, Some(Digest::of(&backends)), None);
+        if memory.occasion == Occasion::Edit {
+            memory.occasion = Occasion::Routine;
+        }
+        (memory.applied, memory.recheck) = (Some(Digest::of(&backends)), None);
         memory.main = Schedule::at(memory.settles().filter(|_| lagged).or_else(|| self.next_resync()));
         memory.rest_with(&backends);
         Ok(())
@@ -81,17 +85,17 @@ impl Controller {
     ) -> Result<(Option<String>, bool), Halt> {
         loop {
             self.sharing.pass_gate(&spec.identity).await;
-            let (lagged, edited) = (memory.reads_may_lag(), memory.edited);
+            let (lagged, occasion) = (memory.reads_may_lag(), memory.occasion);
             let seen = self.account.observe(spec, backends, asked).await?;
             let cleared =
-                self.plan(&memory.service, &spec.identity, (&seen, backends), |it| it.ensure(spec, edited)).await;
+                self.plan(&memory.service, &spec.identity, (&seen, backends), |it| it.ensure(spec, occasion)).await;
             let plan = &cleared.plan;
             self.tell(memory, &plan.warnings);
             if !plan.faults.is_empty() {
                 return Err(Faults(plan.faults.clone()).into());
             }
             // A look that finds all in order is silent, unless someone is waiting to hear so.
-            if !plan.steps.is_empty() || edited || memory.main.has_failed() {
+            if !plan.steps.is_empty() || occasion == Occasion::Edit || memory.main.has_failed() {
                 self.announce(memory);
             }
             if let Applied::All(created) = self.apply(memory, plan).await? {

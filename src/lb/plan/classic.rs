@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Planner;
 use super::subnets::Placement;
+use super::{Occasion, Planner};
 use crate::lb::annotations;
 use crate::lb::classic::{Attributes, Classic, ClassicPolicy, Listener};
 use crate::lb::group::GroupRef;
@@ -64,13 +64,17 @@ impl Planner<'_> {
     }
 
     /// Sets what the create call cannot.
-    pub(super) fn configure_classic(&mut self, spec: &Spec) {
+    pub(super) fn configure_classic(&mut self, spec: &Spec, occasion: Occasion) {
         let (seen, new) = (self.seen, Classic::default());
         let classic = seen.classic.as_ref().unwrap_or(&new);
         self.set_tls_policy(spec, classic);
         self.set_proxy_protocol(spec, classic);
         let wished = &spec.classic;
         let attributes_are_met = match seen.classic {
+            // The edit may have removed an annotation, which only a write without that value can undo.
+            Some(_) if occasion == Occasion::Edit && wished.attributes.omit_a_custom_value_of(&seen.attributes) => {
+                false
+            }
             Some(_) => wished.attributes.are_met_by(&seen.attributes),
             None => wished.attributes == Attributes::default(),
         };

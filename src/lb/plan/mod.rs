@@ -18,7 +18,7 @@ use std::fmt;
 use super::annotations;
 use super::backends::Backends;
 use super::fault::Fault;
-use super::group::Source;
+use super::group::{GroupRef, Source};
 use super::policy::{Identity, Policy};
 use super::seen::Seen;
 use super::spec::Spec;
@@ -74,6 +74,18 @@ impl Peers {
     }
 }
 
+/// Why a Service is looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// It is as this process found it. Upstream gets stuck on some edits, which may lie forgotten for years; those are
+    /// held back, so that swapping the controller moves nothing.
+    Takeover,
+    /// It has just been edited.
+    Edit,
+    /// This process saw it made, or has applied an edit of it.
+    Routine,
+}
+
 /// What every plan starts from.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
@@ -85,13 +97,10 @@ pub struct Situation<'a> {
 
 impl Situation<'_> {
     /// Makes AWS match the wish, or refuses it whole.
-    ///
-    /// Upstream gets stuck on some edits, which may lie forgotten in a Service for years. Those are applied only if
-    /// `freshly_edited`, so that swapping the controller moves nothing.
-    pub fn ensure(self, spec: &Spec, freshly_edited: bool) -> Plan {
+    pub fn ensure(self, spec: &Spec, occasion: Occasion) -> Plan {
         let mut planner = Planner::new(self, &spec.identity);
         planner.plan.warnings.clone_from(&spec.warnings);
-        planner.ensure(spec, freshly_edited);
+        planner.ensure(spec, occasion);
         let mut plan = planner.plan;
         if !plan.faults.is_empty() {
             plan.steps.clear();
@@ -104,10 +113,10 @@ impl Situation<'_> {
     pub fn follow_nodes(self, identity: &Identity) -> Plan {
         let mut planner = Planner::new(self, identity);
         if self.seen.classic.is_some() {
-            if let Some(primary) = planner.attached_primary().filter(|_| !self.seen.groups.is_empty()) {
-                planner.open_nodes_to(&primary);
+            match planner.attached_primary().filter(|_| !self.seen.groups.is_empty()) {
+                Some(primary) => planner.route_to_backends(&primary),
+                None => planner.register_backends(),
             }
-            planner.register_backends();
         }
         planner.plan
     }
@@ -134,7 +143,7 @@ impl<'a> Planner<'a> {
         Self { policy, seen, backends, peers, identity, plan: Plan::default() }
     }
 
-    fn ensure(&mut self, spec: &Spec, freshly_edited: bool) {
+    fn ensure(&mut self, spec: &Spec, occasion: Occasion) {
         if self.seen.has_nlb {
             return self.refuse(format!(
                 "the Service has an NLB, which cannot become a Classic load balancer: set {} to nlb, or make the \
@@ -145,24 +154,25 @@ impl<'a> Planner<'a> {
         let subnets = self.choose_subnets(spec);
         let groups = self.wished_groups(spec);
         let Some(primary) = self.primary(&groups) else { return };
-        match &self.seen.classic {
+        let attached = match &self.seen.classic {
             None => {
                 self.create_classic(spec, &subnets, &groups);
-                self.configure_classic(spec);
-                self.open_nodes_to(&primary);
+                groups.clone()
             }
             Some(classic) => {
-                self.move_to_subnets(&classic.subnets, &subnets, freshly_edited);
-                self.switch_groups(&groups, &primary);
+                self.move_to_subnets(&classic.subnets, &subnets, occasion);
+                let attached = self.attach_groups(&groups);
                 self.update_classic(spec, classic);
-                self.configure_classic(spec);
+                attached
             }
-        }
-        self.register_backends();
+        };
+        self.configure_classic(spec, occasion);
+        self.route_to_backends(&primary);
+        self.detach_groups(&attached, &groups);
         if !spec.identity.given_groups.is_empty() {
             self.delete_own_group();
         }
-        if !freshly_edited && !self.plan.steps.is_empty() {
+        if occasion == Occasion::Takeover && !self.plan.steps.is_empty() {
             self.hold_if_status_is_foreign();
         }
     }
@@ -172,6 +182,13 @@ impl<'a> Planner<'a> {
             let remedy = "earlier controllers applied no edit under such a name; change any annotation to apply them";
             self.plan.faults.push(Fault::value("the hostname in the Service's status", hostname, remedy));
         }
+    }
+
+    /// A Node is reachable before it is registered, and until it has been deregistered.
+    fn route_to_backends(&mut self, primary: &GroupRef) {
+        let in_use = self.open_nodes_to(primary);
+        self.register_backends();
+        self.close_idle_groups(primary, in_use);
     }
 
     fn on_group(&mut self, step: GroupStep) {

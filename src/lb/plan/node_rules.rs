@@ -36,10 +36,10 @@ impl<'a> Planner<'a> {
         self.primary(&groups.into_iter().map(GroupRef::Id).collect::<Vec<_>>())
     }
 
-    /// Opens the backends' groups to `source`, and closes the cluster's groups that hold no backend any more.
-    pub(super) fn open_nodes_to(&mut self, source: &GroupRef) {
+    /// Opens the backends' groups to `source`. Gives those groups, if they are known for every backend.
+    pub(super) fn open_nodes_to(&mut self, source: &GroupRef) -> Option<Vec<&'a Group>> {
         if !self.policy.config.manage_node_rules {
-            return;
+            return None;
         }
         let (node_groups, complete) = self.node_groups();
         let is_configured = source.id().is_some_and(|id| self.policy.config.elb_security_group.as_deref() == Some(id));
@@ -50,11 +50,15 @@ impl<'a> Planner<'a> {
                 self.on_group(GroupStep::Authorize { group: GroupRef::Id(group.id.clone()), rules });
             }
         }
-        if complete {
-            self.release(source, |planner, holder| {
-                planner.is_cluster_group(&holder.id) && node_groups.iter().all(|group| group.id != holder.id)
-            });
-        }
+        complete.then_some(node_groups)
+    }
+
+    /// Closes to `source` the cluster's groups that hold no backend any more.
+    pub(super) fn close_idle_groups(&mut self, source: &GroupRef, in_use: Option<Vec<&Group>>) {
+        let Some(in_use) = in_use else { return };
+        self.release(source, |planner, holder| {
+            planner.is_cluster_group(&holder.id) && in_use.iter().all(|group| group.id != holder.id)
+        });
     }
 
     /// Closes the Nodes to a group that the load balancer is giving up.

@@ -104,22 +104,25 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A group stays attached until its node rules are gone: nothing else would lead a restarted process to them.
-    /// The new groups are attached beside it first, so that traffic flows throughout.
-    pub(super) fn switch_groups(&mut self, wished: &[GroupRef], primary: &GroupRef) {
+    /// Attaches the wished groups beside the old ones, if there is room, so that traffic flows throughout. Gives the
+    /// groups that are attached then.
+    pub(super) fn attach_groups(&mut self, wished: &[GroupRef]) -> Vec<GroupRef> {
         let attached: Vec<_> = self.seen.attached_groups().into_iter().map(GroupRef::Id).collect();
-        let dropped: Vec<_> = attached.iter().filter(|group| !wished.contains(group)).cloned().collect();
-        let both = [wished, &dropped].concat();
-        let adds = both.len() > attached.len();
-        let overlaps = adds && both.len() <= MOST_GROUPS;
-        if overlaps {
-            self.on_classic(ClassicStep::SetGroups(both));
+        let both: Vec<_> = wished.iter().chain(attached.iter().filter(|it| !wished.contains(it))).cloned().collect();
+        if both.len() == attached.len() || both.len() > MOST_GROUPS {
+            return attached;
         }
-        self.open_nodes_to(primary);
+        self.on_classic(ClassicStep::SetGroups(both.clone()));
+        both
+    }
+
+    /// A group stays attached until its node rules are gone: nothing else would lead a restarted process to them.
+    pub(super) fn detach_groups(&mut self, attached: &[GroupRef], wished: &[GroupRef]) {
+        let dropped: Vec<_> = attached.iter().filter(|group| !wished.contains(group)).collect();
         for group in &dropped {
             self.close_nodes_to(group);
         }
-        if !dropped.is_empty() || (adds && !overlaps) {
+        if !dropped.is_empty() {
             self.on_classic(ClassicStep::SetGroups(wished.to_vec()));
         }
     }
@@ -137,9 +140,10 @@ impl<'a> Planner<'a> {
         if !self.seen.attached_groups().contains(&own.id) {
             self.close_nodes_to(&source);
         }
+        let (manages, node_rule) = (self.policy.config.manage_node_rules, Rule::everything_from(&source));
         for holder in self.seen.groups.values().filter(|holder| holder.id != own.id) {
-            let is_other = |rule: &Rule| rule.comes_from(&source) && *rule != Rule::everything_from(&source);
-            if self.is_cluster_group(&holder.id) {
+            let is_other = |rule: &Rule| rule.comes_from(&source) && !(manages && *rule == node_rule);
+            if manages && self.is_cluster_group(&holder.id) {
                 self.revoke(holder, |rule, _| is_other(rule));
             } else if holder.rules.keys().any(is_other) {
                 self.warn(format!(

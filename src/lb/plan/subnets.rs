@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Planner;
+use super::{Occasion, Planner};
 use crate::cluster::CLUSTER_TAG_PREFIX;
 use crate::lb::annotations::SUBNETS;
 use crate::lb::fault::Fault;
@@ -75,7 +75,7 @@ impl<'a> Planner<'a> {
 
     /// AWS allows one subnet in a zone and insists that one remains. So new zones come first, then one swap at a time,
     /// and the zones to leave go last.
-    pub(super) fn move_to_subnets(&mut self, attached: &BTreeSet<String>, wished: &Placement, freshly_edited: bool) {
+    pub(super) fn move_to_subnets(&mut self, attached: &BTreeSet<String>, wished: &Placement, occasion: Occasion) {
         if wished.is_empty() {
             return;
         }
@@ -99,7 +99,7 @@ impl<'a> Planner<'a> {
                 SUBNETS.key
             ));
         }
-        if replaces_all && !freshly_edited {
+        if replaces_all && occasion == Occasion::Takeover {
             return self.refuse(format!(
                 "the load balancer would move {journey}, which earlier controllers never did: change any annotation \
                  to go ahead, or list its present subnets in {}",

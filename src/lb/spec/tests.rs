@@ -1,1 +1,114 @@
+use serde_json::json;
 
+use super::Spec;
+use crate::lb::fault::joined;
+use crate::lb::fixtures::{CERTIFICATE, NAME, policy, ports, service, service_with, tags};
+
+fn parse(annotations: &[(&str, &str)]) -> Spec {
+    Spec::parse(&service(annotations), &policy()).unwrap()
+}
+
+#[test]
+fn names_come_from_the_uid() {
+    let identity = parse(&[]).identity;
+    assert_eq!((identity.name, identity.own_group_name), (NAME.into(), format!("k8s-elb-{NAME}")));
+}
+
+#[test]
+fn every_fault_is_reported_with_its_value() {
+    let annotations = [
+        ("subnets", " , "),
+        ("security-groups", "web*"),
+        ("load-balancer-source-ranges", "10.0.0.0/8,10.0.0.1"),
+        ("additional-resource-tags", "aws:name=x"),
+        ("ssl-cert", "my-cert"),
+        ("ssl-negotiation-policy", ""),
+        ("backend-protocol", "HTTP"),
+        ("proxy-protocol", "true"),
+        ("access-log-enabled", "true"),
+        ("access-log-emit-interval", "10"),
+        ("connection-idle-timeout", "60s\n\u{1b}[2J"),
+        ("cross-zone-load-balancing-enabled", "yes"),
+        ("healthcheck-protocol", "http"),
+        ("healthcheck-path", "ready"),
+        ("healthcheck-port", ""),
+        ("healthcheck-interval", "5"),
+        ("healthcheck-healthy-threshold", "1"),
+        ("target-group-attributes", ""),
+    ];
+    let ports = json!([{"port": 53, "nodePort": 30053, "protocol": "UDP"}]);
+    let spec = json!({"ports": ports, "sessionAffinity": "ClientIP", "loadBalancerIP": "192.0.2.1"});
+    let faults = Spec::parse(&service_with(&annotations, spec), &policy()).unwrap_err();
+    insta::assert_snapshot!(joined(&faults.0, "\n"));
+}
+
+#[test]
+fn an_ipv6_range_is_refused_only_where_it_would_become_a_rule() {
+    let range = ("load-balancer-source-ranges", "2001:db8::/32");
+    assert!(Spec::parse(&service(&[range]), &policy()).unwrap_err().to_string().contains("no IPv6"));
+    parse(&[range, ("security-groups", "sg-given")]);
+}
+
+#[test]
+fn the_field_wins_over_the_annotation_and_host_bits_are_cleared() {
+    let spec = json!({"loadBalancerSourceRanges": [" 10.1.2.3/8", "10.0.0.0/8"]});
+    let spec = Spec::parse(&service_with(&[("load-balancer-source-ranges", "bad")], spec), &policy()).unwrap();
+    assert_eq!(joined(&spec.source_ranges, " "), "10.0.0.0/8");
+}
+
+#[test]
+fn certificate_and_backend_protocol_give_the_listeners_protocols() {
+    for (certificate, backend, protocols) in [
+        ("", "http", "HTTP HTTP"),
+        ("", "https", "TCP TCP"),
+        ("", "nonsense", "TCP TCP"),
+        (CERTIFICATE, "", "SSL TCP"),
+        (CERTIFICATE, "ssl", "SSL SSL"),
+        (CERTIFICATE, "http", "HTTPS HTTP"),
+        (CERTIFICATE, "https", "HTTPS HTTPS"),
+    ] {
+        let listener = &parse(&[("ssl-cert", certificate), ("backend-protocol", backend)]).classic.listeners[0];
+        assert_eq!(format!("{} {}", listener.protocol.name(), listener.node_protocol.name()), protocols);
+    }
+}
+
+#[test]
+fn values_that_upstream_misreads_are_read_alike_with_a_warning() {
+    let annotations =
+        [("ssl-cert", CERTIFICATE), ("ssl-ports", "443, 8443"), ("additional-resource-tags", "k=a=b,=x,bare")];
+    let service = service_with(&annotations, json!({"ports": ports(&[(443, 30443), (8443, 30444)])}));
+    let spec = Spec::parse(&service, &policy()).unwrap();
+    assert_eq!(Vec::from_iter(spec.classic.listeners.iter().map(|it| it.certificate.is_some())), [true, false]);
+    assert_eq!(spec.tags, tags(&[("k", "a"), ("bare", "")]));
+    assert_eq!(spec.warnings.len(), 2);
+}
+
+#[test]
+fn a_port_without_a_node_port_gets_no_listener() {
+    let parse = |ports| Spec::parse(&service_with(&[], json!({"ports": ports})), &policy());
+    let spec = parse(json!([{"port": 80}, {"port": 81, "nodePort": 30081}])).unwrap();
+    assert_eq!((spec.ports.len(), spec.classic.listeners.len()), (2, 1));
+    assert!(parse(json!([{"port": 80}])).unwrap_err().to_string().contains("allocateLoadBalancerNodePorts"));
+}
+
+#[test]
+fn the_health_check_follows_the_service_then_the_annotations() {
+    let (traffic_port, http) = (("healthcheck-port", "traffic-port"), ("healthcheck-protocol", "http"));
+    for (local, mode, annotations, target) in [
+        (false, "", &[][..], "TCP:30080"),
+        (false, "", &[("backend-protocol", "HTTPS")], "SSL:30080"),
+        (false, "", &[http], "http:30080/"),
+        (false, "", &[("healthcheck-path", "/ignored"), ("healthcheck-port", "81")], "TCP:81"),
+        (false, "Shared", &[traffic_port], "HTTP:10256/healthz"),
+        (true, "Shared", &[], "HTTP:32000/healthz"),
+        (true, "", &[traffic_port, ("healthcheck-path", "/up")], "HTTP:30080/up"),
+        (true, "", &[("healthcheck-protocol", "TCP")], "TCP:32000"),
+    ] {
+        let mut policy = policy();
+        policy.config.health_probe_mode = mode.into();
+        let traffic = if local { "Local" } else { "Cluster" };
+        let service =
+            service_with(annotations, json!({"externalTrafficPolicy": traffic, "healthCheckNodePort": 32000}));
+        assert_eq!(Spec::parse(&service, &policy).unwrap().classic.health_check.target, target);
+    }
+}
