@@ -10,7 +10,6 @@ mod security_groups;
 pub mod session;
 mod subnets;
 mod topology;
-mod vpc;
 mod zones;
 
 use std::{future::Future, sync::Arc};

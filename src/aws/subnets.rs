@@ -7,12 +7,7 @@ const PAGE_SIZE: i32 = 1000;
 
 impl Aws {
     pub async fn subnets(&self, vpc: &str) -> Result<Vec<Subnet>, AwsError> {
-        let request = self.ec2.describe_subnets().filters(filter::exact("vpc-id", [vpc])).max_results(PAGE_SIZE);
-        let listing = all_pages(|token| {
-            let page = self.call("DescribeSubnets", request.clone().set_next_token(token).send());
-            async { page.await.map(|page| (page.subnets.unwrap_or_default(), page.next_token)) }
-        });
-        let (subnets, tables) = tokio::try_join!(listing, self.route_tables_of_vpc(vpc))?;
+        let (subnets, tables) = tokio::try_join!(self.describe_subnets(vpc), self.route_tables_of_vpc(vpc))?;
         let zones = self.zones(&Vec::from_iter(subnets.iter().filter_map(|subnet| subnet.availability_zone()))).await?;
         let main = tables.iter().find(|table| table.main);
         let subnets = subnets.into_iter().map(|subnet| {
@@ -28,5 +23,19 @@ impl Aws {
             }
         });
         Ok(subnets.collect())
+    }
+
+    /// Whether our credentials can see the VPC.
+    pub async fn vpc_has_subnets(&self, vpc: &str) -> Result<bool, AwsError> {
+        Ok(!self.describe_subnets(vpc).await?.is_empty())
+    }
+
+    async fn describe_subnets(&self, vpc: &str) -> Result<Vec<aws_sdk_ec2::types::Subnet>, AwsError> {
+        let request = self.ec2.describe_subnets().filters(filter::exact("vpc-id", [vpc])).max_results(PAGE_SIZE);
+        all_pages(|token| {
+            let page = self.call("DescribeSubnets", request.clone().set_next_token(token).send());
+            async { page.await.map(|page| (page.subnets.unwrap_or_default(), page.next_token)) }
+        })
+        .await
     }
 }
