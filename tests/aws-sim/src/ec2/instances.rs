@@ -116,7 +116,7 @@ fn write(aws: &Account, instance: &Instance) -> Xml {
             .and(security_groups::write_references(aws, &primary.security_groups))
     });
     // EC2 promises no order, so the primary interface comes last, where a careless client will not look.
-    let interfaces = instance.interfaces.iter().rev().map(|it| interfaces::write(aws, it, Some(instance)));
+    let interfaces = instance.interfaces.iter().rev().map(|it| interfaces::write(aws, it, None));
     (Xml::new().text("instanceId", &instance.id))
         .text("instanceType", &instance.instance_type)
         .child("instanceState", Xml::new().text("code", code).text("name", state))

@@ -74,6 +74,7 @@ fn attachment_status(interface: &NetworkInterface) -> Option<&str> {
     }
 }
 
+/// `owner` is left out where the interface is listed within its instance.
 pub(super) fn write(aws: &Account, interface: &NetworkInterface, owner: Option<&Instance>) -> Xml {
     let primary = interface.private_ips.first();
     let attachment = attachment_status(interface).map(|status| {

@@ -42,7 +42,6 @@ fn short_and_empty_pages_still_lead_to_every_item() {
             seen.extend(reply.all("instanceId").into_iter().map(str::to_owned));
             token = reply.all("nextToken").first().map(|token| format!("NextToken={token}"));
         }
-        seen.dedup();
         assert_eq!(seen, ids);
         sizes
     };
