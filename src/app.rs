@@ -1,21 +1,20 @@
 //! Wires the process together and runs the controllers.
 
-use std::{convert::Infallible, sync::Arc};
+use std::convert::Infallible;
+use std::sync::Arc;
 
 use anyhow::bail;
-use futures::{FutureExt, future::BoxFuture};
-use tokio::{sync::Notify, task::JoinSet};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
 
-use crate::{
-    aws::session::{self, Session},
-    config::{CloudConfig, Controller, Flags},
-    controllers::{self, Context},
-    k8s::{
-        client::{self, Kube},
-        events::Recorder,
-        watch::Store,
-    },
-};
+use crate::aws::session::{self, Session};
+use crate::config::{CloudConfig, Controller, Flags};
+use crate::controllers::{self, Context};
+use crate::k8s::client::{self, Kube};
+use crate::k8s::events::Recorder;
+use crate::k8s::watch::Store;
 
 /// Runs until something fatal happens.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {

@@ -2,10 +2,12 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use aws_sdk_ec2::{operation::describe_instances::builders::DescribeInstancesFluentBuilder, types as sdk};
+use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
+use aws_sdk_ec2::types as sdk;
 
 use super::{Aws, AwsError, all_pages, ec2_tags, filter, present};
-use crate::{cluster::Tags, machine::InstanceId};
+use crate::cluster::Tags;
+use crate::machine::InstanceId;
 
 pub const INSTANCES_PER_CALL: usize = filter::VALUES_PER_FILTER;
 

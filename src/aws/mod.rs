@@ -12,18 +12,17 @@ mod subnets;
 mod topology;
 mod zones;
 
-use std::{future::Future, sync::Arc};
+use std::future::Future;
+use std::sync::Arc;
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
-pub use self::{
-    elb::{DESCRIBE_TAGS, SET_CERTIFICATE},
-    error::{AwsError, ErrorKind},
-    instances::{INSTANCES_PER_CALL, Instance, InstanceState, Interface},
-    route_tables::{Route, RouteTable},
-    topology::TOPOLOGIES_PER_CALL,
-    zones::Zone,
-};
+pub use self::elb::{DESCRIBE_TAGS, SET_CERTIFICATE};
+pub use self::error::{AwsError, ErrorKind};
+pub use self::instances::{INSTANCES_PER_CALL, Instance, InstanceState, Interface};
+pub use self::route_tables::{Route, RouteTable};
+pub use self::topology::TOPOLOGIES_PER_CALL;
+pub use self::zones::Zone;
 
 #[derive(Clone)]
 pub struct Aws {

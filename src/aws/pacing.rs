@@ -3,7 +3,8 @@
 //! AWS keeps a token bucket for each action and shares it with the account's other clients. Spacing out only the
 //! throttled action leaves them room, and does not let a burst of route writes hold up a joining Node.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;

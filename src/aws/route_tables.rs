@@ -1,13 +1,12 @@
 //! VPC route tables and their routes.
 
-use aws_sdk_ec2::{operation::describe_route_tables::builders::DescribeRouteTablesFluentBuilder, types as sdk};
+use aws_sdk_ec2::operation::describe_route_tables::builders::DescribeRouteTablesFluentBuilder;
+use aws_sdk_ec2::types as sdk;
 use ipnet::IpNet;
 
 use super::{Aws, AwsError, all_pages, ec2_tags, filter, present};
-use crate::{
-    cluster::{Cluster, Tags},
-    machine::InstanceId,
-};
+use crate::cluster::{Cluster, Tags};
+use crate::machine::InstanceId;
 
 const PAGE_SIZE: i32 = 100;
 

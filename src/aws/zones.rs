@@ -1,6 +1,7 @@
 //! The region's zones, which are read once: a zone's ID and type never change.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{Aws, AwsError, present};
 

@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-use crate::{
-    aws::Aws,
-    cluster::Cluster,
-    config::{CloudConfig, Flags},
-    k8s::{client::Kube, events::Recorder, node::Node, watch::Store},
-};
+use crate::aws::Aws;
+use crate::cluster::Cluster;
+use crate::config::{CloudConfig, Flags};
+use crate::k8s::client::Kube;
+use crate::k8s::events::Recorder;
+use crate::k8s::node::Node;
+use crate::k8s::watch::Store;
 
 /// What one controller works with.
 #[derive(Clone)]

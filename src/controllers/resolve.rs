@@ -1,13 +1,12 @@
 //! From Nodes to their instances, many at a time.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use crate::{
-    aws::{Aws, AwsError, INSTANCES_PER_CALL, Instance},
-    cluster::Cluster,
-    k8s::node::Node,
-    machine::{InstanceId, ProviderId, ProviderIdError},
-};
+use crate::aws::{Aws, AwsError, INSTANCES_PER_CALL, Instance};
+use crate::cluster::Cluster;
+use crate::k8s::node::Node;
+use crate::machine::{InstanceId, ProviderId, ProviderIdError};
 
 pub type Resolved = Result<Arc<Instance>, Unresolved>;
 

@@ -1,14 +1,17 @@
 //! Requests to the API server, each with a deadline.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use http::{Method, Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{config::KubeFlags, rate::RateLimit};
+use crate::config::KubeFlags;
+use crate::rate::RateLimit;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// Upstream's defaults, for when only one of the two flags is given.

@@ -2,15 +2,14 @@
 //!
 //! They are sent one at a time in the background, so that they never hold up or crowd out the work they tell of.
 
-use std::{
-    collections::HashMap,
-    future::Future,
-    hash::{BuildHasher, Hash, RandomState},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::future::Future;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::mpsc;
 

@@ -1,6 +1,7 @@
 //! An object's labels in one allocation. A map of strings would take four times the memory, for each of 5,000 Nodes.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
+use std::fmt;
 
 use serde::{Deserialize, Deserializer, de};
 

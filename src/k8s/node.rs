@@ -1,12 +1,15 @@
 //! The few fields of a Node that the controllers read.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{events::Subject, labels::Labels, watch::Object};
+use super::events::Subject;
+use super::labels::Labels;
+use super::watch::Object;
 use crate::machine::{InstanceId, ProviderId};
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";

@@ -1,16 +1,15 @@
 //! A work queue of keys. A key waits in it once at most, and is never worked on twice at the same time.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
-    future::Future,
-    hash::Hash,
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::future::Future;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::Instant};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 pub trait Key: Clone + Ord + Hash + Send + Sync + 'static {}
 impl<K: Clone + Ord + Hash + Send + Sync + 'static> Key for K {}

@@ -1,19 +1,16 @@
 //! A cache of one kind of object, kept by a watch, that tells its subscribers what changed.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, HashSet},
-    fmt::Debug,
-    sync::Arc,
-};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Debug;
+use std::sync::Arc;
 
 use futures::StreamExt;
-use kube::{
-    api::ObjectMeta,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::api::ObjectMeta;
+use kube::runtime::{WatchStreamExt, watcher};
 use parking_lot::{Mutex, RwLock};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::client::Kube;
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use aws_sdk_elasticloadbalancing::{error::BuildError, types as sdk};
+use aws_sdk_elasticloadbalancing::error::BuildError;
+use aws_sdk_elasticloadbalancing::types as sdk;
 
 use crate::aws::{Aws, AwsError, present};
 use crate::cluster::Tags;

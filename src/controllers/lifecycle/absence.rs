@@ -3,11 +3,15 @@
 //! EC2 gives the same answer for an instance that it is slow to show, and for every instance when asked with the
 //! credentials of another account.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use crate::{aws::AwsError, controllers::Context, k8s::node::Node, machine::InstanceId};
+use crate::aws::AwsError;
+use crate::controllers::Context;
+use crate::k8s::node::Node;
+use crate::machine::InstanceId;
 
 /// Of this many Ready Nodes, not all can have lost their instances a moment ago.
 const WITNESSES: usize = 50;

@@ -9,18 +9,12 @@ use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use self::{
-    absence::Absences,
-    plan::{SHUTDOWN_TAINT, Step},
-};
-use super::{
-    Context,
-    resolve::{Unresolved, resolve},
-};
-use crate::k8s::{
-    client::{KubeError, Patch},
-    node::{Node, Taint},
-};
+use self::absence::Absences;
+use self::plan::{SHUTDOWN_TAINT, Step};
+use super::Context;
+use super::resolve::{Unresolved, resolve};
+use crate::k8s::client::{KubeError, Patch};
+use crate::k8s::node::{Node, Taint};
 
 const CONCURRENT_WRITES: usize = 8;
 

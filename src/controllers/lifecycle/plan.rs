@@ -1,16 +1,15 @@
 //! What becomes of a Node, given what EC2 says of its instance.
 
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{
-    aws::InstanceState,
-    cluster::{Cluster, region_of_zone},
-    controllers::resolve::{Resolved, Unresolved},
-    k8s::node::Node,
-    machine::{InstanceId, ProviderId},
-};
+use crate::aws::InstanceState;
+use crate::cluster::{Cluster, region_of_zone};
+use crate::controllers::resolve::{Resolved, Unresolved};
+use crate::k8s::node::Node;
+use crate::machine::{InstanceId, ProviderId};
 
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 

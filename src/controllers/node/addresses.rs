@@ -2,11 +2,9 @@
 
 use std::net::IpAddr;
 
-use crate::{
-    aws::Instance,
-    config::IpFamily,
-    k8s::node::{Address, AddressKind, Node},
-};
+use crate::aws::Instance;
+use crate::config::IpFamily;
+use crate::k8s::node::{Address, AddressKind, Node};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NodeIpError {

@@ -3,10 +3,8 @@
 use serde_json::json;
 
 use super::plan::Step;
-use crate::k8s::{
-    client::{Kube, KubeError, Patch},
-    node::{Node, UNINITIALIZED_TAINT},
-};
+use crate::k8s::client::{Kube, KubeError, Patch};
+use crate::k8s::node::{Node, UNINITIALIZED_TAINT};
 
 pub async fn apply(kube: &Kube, node: &Node, step: &Step) -> Result<(), KubeError> {
     let (path, patch) = match step {

@@ -6,30 +6,23 @@ mod placement;
 mod plan;
 mod refresh;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::sync::{Notify, Semaphore};
 
-use self::{
-    apply::apply,
-    placement::Placements,
-    plan::{Placement, Step},
-};
-use super::{
-    Context,
-    resolve::{Unresolved, resolve},
-};
-use crate::{
-    aws::{INSTANCES_PER_CALL, Instance},
-    k8s::{
-        client::KubeError,
-        node::Node,
-        queue::{Backoff, Outcome, Queue},
-    },
-    machine::{ProviderId, ProviderIdError},
-    rate::RateLimit,
-};
+use self::apply::apply;
+use self::placement::Placements;
+use self::plan::{Placement, Step};
+use super::Context;
+use super::resolve::{Unresolved, resolve};
+use crate::aws::{INSTANCES_PER_CALL, Instance};
+use crate::k8s::client::KubeError;
+use crate::k8s::node::Node;
+use crate::k8s::queue::{Backoff, Outcome, Queue};
+use crate::machine::{ProviderId, ProviderIdError};
+use crate::rate::RateLimit;
 
 /// Enough to keep an API server busy without crowding out its other clients.
 const CONCURRENT_WRITES: usize = 16;

@@ -1,21 +1,17 @@
 //! Looks up the zone IDs and network topology that new Nodes are labelled with.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::plan::{FIRST_LAYER_LABEL, Placement, ZONE_ID_LABEL};
-use crate::{
-    aws::{Aws, AwsError, Instance, TOPOLOGIES_PER_CALL},
-    config::NodeConfig,
-    k8s::node::Node,
-    machine::InstanceId,
-};
+use crate::aws::{Aws, AwsError, Instance, TOPOLOGIES_PER_CALL};
+use crate::config::NodeConfig;
+use crate::k8s::node::Node;
+use crate::machine::InstanceId;
 
 /// Topology comes to an instance type, a region or an IAM role rarely, and the call is allowed once a second.
 const SUPPRESSED_FOR: Duration = Duration::from_secs(24 * 3600);

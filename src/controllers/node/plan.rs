@@ -1,15 +1,14 @@
 //! What to write to a Node, given its instance.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
+use std::fmt;
 
 use super::addresses::{self, NodeIpError};
-use crate::{
-    aws::Instance,
-    cluster::Cluster,
-    config::NodeConfig,
-    k8s::node::{Address, Node},
-    machine::canonical_provider_id,
-};
+use crate::aws::Instance;
+use crate::cluster::Cluster;
+use crate::config::NodeConfig;
+use crate::k8s::node::{Address, Node};
+use crate::machine::canonical_provider_id;
 
 pub const ZONE_ID_LABEL: &str = "topology.k8s.aws/zone-id";
 const LAYER_LABEL_PREFIX: &str = "topology.k8s.aws/network-node-layer-";

@@ -1,19 +1,18 @@
 //! Brings the addresses of initialised Nodes up to date, at start and then periodically.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use tokio::{sync::Notify, time::sleep};
+use tokio::sync::Notify;
+use tokio::time::sleep;
 
-use super::{CONCURRENT_WRITES, apply::apply, plan};
-use crate::{
-    aws::INSTANCES_PER_CALL,
-    controllers::{
-        Context,
-        resolve::{Resolved, Unresolved, resolve},
-    },
-    k8s::node::Node,
-};
+use super::apply::apply;
+use super::{CONCURRENT_WRITES, plan};
+use crate::aws::INSTANCES_PER_CALL;
+use crate::controllers::Context;
+use crate::controllers::resolve::{Resolved, Unresolved, resolve};
+use crate::k8s::node::Node;
 
 /// A Node without addresses is of no use, so a failure is not left for a whole period. Doubles while failures last.
 const FIRST_RETRY: Duration = Duration::from_secs(5);

@@ -4,22 +4,17 @@ use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{
-    observe::Unseen,
-    plan::{NodePlan, Plan, Step},
-};
-use crate::{
-    aws::{AwsError, ErrorKind},
-    controllers::Context,
-    k8s::{
-        client::Patch,
-        node::{NETWORK_UNAVAILABLE, Node},
-    },
-};
+use super::observe::Unseen;
+use super::plan::{NodePlan, Plan, Step};
+use crate::aws::{AwsError, ErrorKind};
+use crate::controllers::Context;
+use crate::k8s::client::Patch;
+use crate::k8s::node::{NETWORK_UNAVAILABLE, Node};
 
 /// EC2 allows five route writes a second after a burst, so more would only be throttled.
 const CONCURRENT_NODES: usize = 8;

@@ -6,9 +6,11 @@ mod plan;
 #[cfg(test)]
 mod plan_tests;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::{sync::Notify, time::sleep};
+use tokio::sync::Notify;
+use tokio::time::sleep;
 
 use super::Context;
 use crate::k8s::node::Node;

@@ -1,6 +1,7 @@
 //! Reads the route tables, and the instances of the Nodes whose routes are not yet right.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::bail;
 use ipnet::IpNet;
@@ -8,11 +9,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::plan::{self, Plan, Seen, Table};
-use crate::{
-    aws::{Route, RouteTable},
-    controllers::{Context, resolve::resolve},
-    machine::InstanceId,
-};
+use crate::aws::{Route, RouteTable};
+use crate::controllers::Context;
+use crate::controllers::resolve::resolve;
+use crate::machine::InstanceId;
 
 /// How long a route that we made outweighs a listing that shows its predecessor.
 const LAG_ALLOWANCE: Duration = Duration::from_secs(30);

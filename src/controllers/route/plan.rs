@@ -1,19 +1,15 @@
 //! Which routes to delete and to create, given the tables and the Nodes.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    fmt,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::{
-    aws::{InstanceState, Route, RouteTable},
-    controllers::resolve::Resolved,
-    k8s::node::Node,
-    machine::InstanceId,
-};
+use crate::aws::{InstanceState, Route, RouteTable};
+use crate::controllers::resolve::Resolved;
+use crate::k8s::node::Node;
+use crate::machine::InstanceId;
 
 /// A Node, with its instance if its providerID alone does not show that its routes are right.
 pub struct Seen {

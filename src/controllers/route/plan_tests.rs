@@ -1,15 +1,14 @@
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::plan::{Plan, Seen, Step, Table, plan};
-use crate::{
-    aws::{AwsError, Instance, InstanceState, Route, RouteTable},
-    k8s::node::Node,
-    machine::InstanceId,
-};
+use crate::aws::{AwsError, Instance, InstanceState, Route, RouteTable};
+use crate::k8s::node::Node;
+use crate::machine::InstanceId;
 
 /// `target` is an instance ID, `gateway` or `blackhole`.
 fn route(destination: &str, target: &str) -> Route {

@@ -1,12 +1,11 @@
 //! Child processes and scratch folders that end with this process, however it ends.
 
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError, mpsc};
-use std::thread;
+use std::{io, thread};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
