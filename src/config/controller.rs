@@ -9,6 +9,7 @@ pub enum Controller {
     Lifecycle,
     Service,
     Route,
+    Tagging,
 }
 
 struct Names {
@@ -19,7 +20,7 @@ struct Names {
 }
 
 impl Controller {
-    pub const ALL: [Self; 4] = [Self::Node, Self::Lifecycle, Self::Service, Self::Route];
+    pub const ALL: [Self; 5] = [Self::Node, Self::Lifecycle, Self::Service, Self::Route, Self::Tagging];
 
     const fn names(self) -> Names {
         let (name, alias, service_account, event_source) = match self {
@@ -32,6 +33,7 @@ impl Controller {
             ),
             Self::Service => ("service-lb-controller", "service", "service-controller", "service-controller"),
             Self::Route => ("node-route-controller", "route", "route-controller", "route_controller"),
+            Self::Tagging => ("tagging", "tagging", "tagging-controller", "tagging-controller"),
         };
         Names { name, alias, service_account, event_source }
     }
@@ -65,7 +67,8 @@ impl fmt::Display for Controller {
     }
 }
 
-/// What a `--controllers` list says. The first entry that names a controller decides for it, and `*` covers the rest.
+/// What a `--controllers` list says. The first entry that names a controller decides for it, and `*` covers the rest
+/// but for tagging.
 #[derive(Debug)]
 pub(super) struct Selection {
     pub enabled: BTreeSet<Controller>,
@@ -85,17 +88,14 @@ impl Selection {
                     }
                 }
                 None if entry == "*" => star = true,
-                None if entry == "-tagging" => {}
-                None if entry == "tagging" => {
-                    faults.push("--controllers: this version has no tagging controller; take it off the list".into());
-                }
                 None => faults.push(format!(
                     "--controllers: {entry:?} is not a controller; use *, {}, or a name after - to turn it off",
                     Controller::ALL.map(Controller::alias).join(", ")
                 )),
             }
         }
-        let enabled = Controller::ALL.into_iter().filter(|c| named.contains(c) || (star && !decided.contains(c)));
+        let by_star = |c: &Controller| star && *c != Controller::Tagging && !decided.contains(c);
+        let enabled = Controller::ALL.into_iter().filter(|c| named.contains(c) || by_star(c));
         Self { enabled: enabled.collect(), named }
     }
 }
@@ -117,6 +117,7 @@ mod tests {
             ("*", &[Node, Lifecycle, Service, Route][..]),
             ("*,-route", &[Node, Lifecycle, Service]),
             ("-node-route-controller,*,-tagging", &[Node, Lifecycle, Service]),
+            ("*,tagging", &Controller::ALL),
             ("-route", &[]),
             ("route,-route", &[Route]),
             ("-route,node-route-controller", &[]),
@@ -128,7 +129,7 @@ mod tests {
 
     #[test]
     fn unknown_names_are_faults_with_or_without_the_dash() {
-        for entry in ["service-controller", "-route-controller", "Route", " route", "-*", "", "tagging"] {
+        for entry in ["service-controller", "-route-controller", "Route", " route", "-*", ""] {
             let (_, faults) = select(&format!("*,{entry}"));
             assert!(matches!(&faults[..], [fault] if fault.contains(entry)), "{entry}: {faults:?}");
         }

@@ -9,4 +9,4 @@ pub use cloud::{
     NodeConfig, RouteConfig, Service,
 };
 pub use controller::Controller;
-pub use flags::{Flags, KubeFlags, NodeFlags, Provider, RouteFlags, ServiceFlags};
+pub use flags::{ElectionFlags, Flags, KubeFlags, NodeFlags, Provider, RouteFlags, ServiceFlags, TaggingFlags};

@@ -12,7 +12,8 @@ impl Flags {
         let mut faults = Vec::new();
         self.unset_blanks();
         self.select_controllers(&mut faults);
-        self.refuse_unsupported(&mut faults);
+        self.election.check(&mut faults);
+        self.tagging.check(self.enabled(Controller::Tagging), &mut faults);
         faults
     }
 
@@ -54,23 +55,6 @@ impl Flags {
             self.warnings.push("No controller will run; to turn just one off, write --controllers=*,-NAME".into());
         }
         self.enabled = enabled;
-    }
-
-    fn refuse_unsupported(&self, faults: &mut Vec<String>) {
-        let process = &self.process;
-        for (asked_for, feature, remedy) in [
-            (process.leader_elect, "leader election", "--leader-elect=false and run one replica"),
-            (process.secure_port != 0, "HTTPS server", "--secure-port=0"),
-            (
-                process.use_service_account_credentials,
-                "credentials for each controller",
-                "--use-service-account-credentials=false",
-            ),
-        ] {
-            if asked_for {
-                faults.push(format!("this version has no {feature}; pass {remedy}"));
-            }
-        }
     }
 }
 

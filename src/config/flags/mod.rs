@@ -1,7 +1,9 @@
 //! The command line. A flag is one field here; `syntax` and `value` make clap read it as Go's pflag would.
 
 mod check;
+mod election;
 mod syntax;
+mod tagging;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -16,6 +18,8 @@ use clap::error::ErrorKind;
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser};
 use ipnet::IpNet;
 
+pub use self::election::ElectionFlags;
+pub use self::tagging::TaggingFlags;
 use self::value::{List, boolean, duration, integer, list, path, period, rate, workers};
 use super::Controller;
 
@@ -34,7 +38,8 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", value_parser = path)]
     pub cloud_config: Option<PathBuf>,
 
-    /// Controllers to run, out of cloud-node, cloud-node-lifecycle, service and route. * means all; -NAME turns one off
+    /// Controllers to run, out of cloud-node, cloud-node-lifecycle, service, route and tagging. * means all but
+    /// tagging; -NAME turns one off
     #[arg(long, value_name = "LIST", default_value = "*", value_parser = list)]
     controllers: Vec<List>,
 
@@ -49,6 +54,10 @@ pub struct Flags {
     #[command(flatten, next_help_heading = "Kubernetes API")]
     pub kube: KubeFlags,
 
+    /// Run each controller as its own ServiceAccount in kube-system
+    #[arg(long, default_value = "false", value_parser = boolean, help_heading = "Kubernetes API")]
+    pub use_service_account_credentials: Switch,
+
     #[command(flatten, next_help_heading = "Nodes")]
     pub nodes: NodeFlags,
 
@@ -62,8 +71,15 @@ pub struct Flags {
     #[arg(long, value_name = "NAME", default_value = "kubernetes", help_heading = "Load balancers")]
     pub cluster_name: String,
 
-    #[command(flatten, next_help_heading = "Process")]
-    process: ProcessFlags,
+    #[command(flatten, next_help_heading = "Tagging")]
+    pub tagging: TaggingFlags,
+
+    #[command(flatten, next_help_heading = "Leader election")]
+    pub election: ElectionFlags,
+
+    /// The HTTPS port for health checks and metrics. 0 turns it off
+    #[arg(long, value_name = "PORT", default_value = "10258", value_parser = integer::<u16>)]
+    secure_port: u16,
 
     #[arg(skip)]
     enabled: BTreeSet<Controller>,
@@ -143,21 +159,6 @@ pub struct ServiceFlags {
     /// How often each load balancer is checked for changes made outside Kubernetes [default: 0, never]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub service_resync_period: Option<Duration>,
-}
-
-#[derive(Clone, Debug, Args)]
-struct ProcessFlags {
-    /// Elect one leader among replicas. This version needs false, and a single replica
-    #[arg(long, default_value = "true", value_parser = boolean)]
-    leader_elect: Switch,
-
-    /// The HTTPS port for health checks and metrics. This version needs 0, which turns it off
-    #[arg(long, value_name = "PORT", default_value = "10258", value_parser = integer::<u16>)]
-    secure_port: u16,
-
-    /// Run each controller as its own ServiceAccount. This version needs false
-    #[arg(long, default_value = "false", value_parser = boolean)]
-    use_service_account_credentials: Switch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -147,11 +147,7 @@ fn the_cluster_cidr_is_one_network_or_one_of_each_family() {
 }
 
 #[test]
-fn what_this_version_lacks_is_refused_all_at_once() {
-    let error = Flags::from_args(["ccm", "--cloud-provider=aws", "--use-service-account-credentials"]).unwrap_err();
-    for remedy in ["--leader-elect=false", "--secure-port=0", "--use-service-account-credentials=false"] {
-        assert!(error.to_string().contains(remedy), "{error}");
-    }
+fn the_provider_must_be_named() {
     assert_refused(&["--cloud-provider=gce"], "--cloud-provider");
     assert!(Flags::from_args(["ccm"]).unwrap_err().to_string().contains("--cloud-provider"));
 }

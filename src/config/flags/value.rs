@@ -121,6 +121,17 @@ pub fn list(text: &str) -> Parsed<List> {
     Ok(List(items))
 }
 
+/// The entries of one use of a map flag.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pairs(pub Vec<(String, String)>);
+
+/// With one equals sign the text is one pair, commas and all. With more it is a list of pairs.
+pub fn pairs(text: &str) -> Parsed<Pairs> {
+    let items = if text.matches('=').count() > 1 { list(text)?.0 } else { vec![text.trim_matches('"').into()] };
+    let pair = |item: &String| item.split_once('=').map(|(key, value)| (key.into(), value.into()));
+    items.iter().map(pair).collect::<Option<_>>().map(Pairs).ok_or("expected KEY=VALUE, or several joined by commas")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
