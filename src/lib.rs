@@ -5,11 +5,15 @@ pub mod aws;
 pub mod cluster;
 pub mod config;
 pub mod controllers;
+pub mod health;
 pub mod k8s;
 pub mod lb;
 pub mod logging;
 pub mod machine;
+pub mod metrics;
 pub mod rate;
+#[cfg(test)]
+mod reference;
 
 /// An error with its causes on one line, leaving out those that it already quotes.
 pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {

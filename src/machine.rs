@@ -29,9 +29,44 @@ impl fmt::Display for InstanceId {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MachineId {
+    Instance(InstanceId),
+    /// The private address of the task's network interface.
+    Fargate(Arc<str>),
+}
+
+impl MachineId {
+    fn parse(text: &str) -> Option<Self> {
+        let Some(rest) = text.strip_prefix("fargate-") else { return InstanceId::parse(text).map(Self::Instance) };
+        let address = match rest.strip_prefix("ip-") {
+            Some(name) => name.split('.').next()?.replace('-', "."),
+            None => rest.to_owned(),
+        };
+        // Asking EC2 for something else would find nothing, and the Node would count as gone.
+        address.parse::<std::net::Ipv4Addr>().is_ok().then(|| Self::Fargate(address.into()))
+    }
+
+    pub fn instance(self) -> Option<InstanceId> {
+        match self {
+            Self::Instance(id) => Some(id),
+            Self::Fargate(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for MachineId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Instance(id) => write!(f, "instance {id}"),
+            Self::Fargate(address) => write!(f, "the Fargate interface with address {address}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProviderId<'a> {
-    pub instance: InstanceId,
-    /// The path segment before the ID, which nobody has verified.
+    pub machine: MachineId,
+    /// The first path segment before the ID, which nobody has verified.
     pub zone: Option<&'a str>,
 }
 
@@ -57,9 +92,10 @@ impl<'a> ProviderId<'a> {
             None => text,
         };
         let mut segments = path.trim_end_matches('/').rsplit('/');
-        let instance = segments.next().and_then(InstanceId::parse);
-        let instance = instance.ok_or_else(|| ProviderIdError::Malformed(text.to_owned()))?;
-        Ok(Self { instance, zone: segments.next().filter(|zone| !zone.is_empty()) })
+        let machine = segments.next().and_then(MachineId::parse);
+        let machine = machine.ok_or_else(|| ProviderIdError::Malformed(text.to_owned()))?;
+        let zone = segments.rfind(|segment| !segment.is_empty());
+        Ok(Self { machine, zone })
     }
 }
 
@@ -83,7 +119,14 @@ mod tests {
             "/us-east-1a/i-0abc",
             "us-east-1a/i-0abc",
         ] {
-            assert_eq!(ProviderId::parse(text).unwrap().instance.as_str(), "i-0abc", "{text}");
+            assert_eq!(ProviderId::parse(text).unwrap().machine.to_string(), "instance i-0abc", "{text}");
+        }
+    }
+
+    #[test]
+    fn a_fargate_id_gives_the_address() {
+        for text in ["aws:///us-east-1a/task/fargate-ip-10-0-1-2.ec2.internal", "aws:///z/task/fargate-10.0.1.2"] {
+            assert_eq!(ProviderId::parse(text).unwrap().machine, MachineId::Fargate("10.0.1.2".into()));
         }
     }
 
@@ -96,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_path_without_an_instance_is_malformed() {
-        for text in ["aws://i-0abc", "aws:///us-east-1a/vol-0abc", "aws://", "/", "node1"] {
+        for text in ["aws://i-0abc", "aws:///us-east-1a/vol-0abc", "aws://", "/", "node1", "fargate-*"] {
             assert_eq!(ProviderId::parse(text), Err(ProviderIdError::Malformed(text.into())));
         }
     }

@@ -19,6 +19,12 @@ pub fn maybe_of_cluster(cluster: &Cluster) -> Filter {
     exact("tag-key", [cluster.tag_key().as_str(), LEGACY_CLUSTER_TAG])
 }
 
+/// As many filters, one for each call, as it takes to ask for all of `values`.
+pub fn batches<'a>(name: &str, values: impl IntoIterator<Item = &'a str>) -> Vec<Filter> {
+    let values = Vec::from_iter(values.into_iter().filter(|value| fits(value)));
+    values.chunks(VALUES_PER_FILTER).map(|batch| exact(name, batch)).collect()
+}
+
 /// A value that does not fit can match nothing, and would fail the whole call.
 pub fn fits(value: &str) -> bool {
     escape(value).len() <= LONGEST_VALUE

@@ -124,10 +124,9 @@ impl Aws {
         values: impl IntoIterator<Item = &str>,
         also: Option<sdk::Filter>,
     ) -> Result<Vec<Instance>, AwsError> {
-        let values = Vec::from_iter(values.into_iter().filter(|value| filter::fits(value)));
         let mut found = Vec::new();
-        for batch in values.chunks(filter::VALUES_PER_FILTER) {
-            let filters = [filter::exact(name, batch)].into_iter().chain(also.clone()).collect();
+        for batch in filter::batches(name, values) {
+            let filters = [batch].into_iter().chain(also.clone()).collect();
             // Without the flag, filters miss the instances that an AWS service manages.
             let request = self.ec2.describe_instances().include_managed_resources(true).max_results(PAGE_SIZE);
             found.extend(self.describe_instances(request.set_filters(Some(filters))).await?);

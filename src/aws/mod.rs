@@ -2,13 +2,16 @@
 
 mod elb;
 mod error;
+mod fargate;
 mod filter;
 mod instances;
+mod metering;
 mod pacing;
 mod route_tables;
 mod security_groups;
 pub mod session;
 mod subnets;
+mod tags;
 mod topology;
 mod zones;
 
@@ -19,6 +22,7 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 pub use self::elb::{DESCRIBE_TAGS, SET_CERTIFICATE};
 pub use self::error::{AwsError, ErrorKind};
+pub use self::fargate::FargateInterface;
 pub use self::instances::{INSTANCES_PER_CALL, Instance, InstanceState, Interface};
 pub use self::route_tables::{Route, RouteTable};
 pub use self::topology::TOPOLOGIES_PER_CALL;
@@ -55,8 +59,10 @@ impl Aws {
         let request = Box::pin(request);
         async move {
             let turn = self.pacing.wait(action).await;
+            let began = std::time::Instant::now();
             let result = request.await.map_err(|error| AwsError::from_sdk(action, &error));
             self.pacing.record(turn, result.as_ref().is_err_and(AwsError::is_throttled));
+            metering::record(action, began.elapsed(), result.as_ref().err());
             match &result {
                 Ok(_) => tracing::trace!(action, "AWS answered"),
                 Err(error) => tracing::debug!(%error, "AWS refused"),

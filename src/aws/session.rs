@@ -50,6 +50,7 @@ pub async fn connect(config: &CloudConfig) -> anyhow::Result<Session> {
     macro_rules! client {
         ($sdk:ident, $service:expr) => {{
             let mut builder = $sdk::config::Builder::from(&sdk);
+            builder = builder.interceptor(super::metering::CountFailedResponses);
             if let Some(entry) = overrides.iter().find(|entry| entry.service == $service) {
                 builder.set_endpoint_resolver(Some(endpoint::resolver(entry)));
             }

@@ -5,6 +5,7 @@ pub mod node;
 mod resolve;
 pub mod route;
 pub mod service;
+pub mod tagging;
 
 use std::sync::Arc;
 

@@ -3,22 +3,58 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::aws::{Aws, AwsError, INSTANCES_PER_CALL, Instance};
+use crate::aws::{Aws, AwsError, FargateInterface, INSTANCES_PER_CALL, Instance};
 use crate::cluster::Cluster;
 use crate::k8s::node::Node;
-use crate::machine::{InstanceId, ProviderId, ProviderIdError};
+use crate::machine::{InstanceId, MachineId, ProviderId, ProviderIdError};
 
-pub type Resolved = Result<Arc<Instance>, Unresolved>;
+pub type Resolved = Result<Machine, Unresolved>;
+
+/// What a Node runs on.
+#[derive(Clone, Debug)]
+pub enum Machine {
+    Instance(Arc<Instance>),
+    Fargate(Arc<FargateInterface>),
+}
+
+impl Machine {
+    pub fn instance(&self) -> Option<&Instance> {
+        match self {
+            Self::Instance(instance) => Some(instance),
+            Self::Fargate(_) => None,
+        }
+    }
+
+    pub fn zone(&self) -> &str {
+        match self {
+            Self::Instance(instance) => &instance.zone,
+            Self::Fargate(interface) => &interface.zone,
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Instance(instance) => instance.id.as_str(),
+            Self::Fargate(interface) => &interface.id,
+        }
+    }
+}
+
+impl From<Instance> for Machine {
+    fn from(instance: Instance) -> Self {
+        Self::Instance(Arc::new(instance))
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unresolved {
     #[error(transparent)]
     ProviderId(#[from] ProviderIdError),
     #[error(
-        "EC2 does not know instance {id} in {region}; a new one can take a few minutes to show, otherwise check that \
+        "EC2 does not know {id} in {region}; a new one can take a few minutes to show, otherwise check that \
          it runs in the controller's account and region"
     )]
-    UnknownId { id: InstanceId, region: String },
+    UnknownId { id: MachineId, region: String },
     #[error(
         "no instance has the private DNS name {0:?}; name the Node after its instance ID or private DNS name (kubelet \
          --hostname-override), or give it a providerID (kubelet --provider-id)"
@@ -28,6 +64,8 @@ pub enum Unresolved {
     Untagged { id: InstanceId, tag: String },
     #[error("several instances of the cluster match ({0}); choose one with the kubelet flag --provider-id")]
     Ambiguous(String),
+    #[error("several network interfaces of the VPC have the Fargate Node's address {0}")]
+    AmbiguousInterface(Arc<str>),
     /// Says nothing about the instance.
     #[error(transparent)]
     Aws(#[from] AwsError),
@@ -36,17 +74,17 @@ pub enum Unresolved {
 /// What to ask EC2 for.
 #[derive(Debug, PartialEq, Eq)]
 enum Reference<'a> {
-    Id(InstanceId),
+    Id(MachineId),
     DnsName(&'a Arc<str>),
 }
 
 fn reference<'a>(node: &'a Node, cluster: &Cluster) -> Result<Reference<'a>, ProviderIdError> {
     if let Some(provider_id) = &node.provider_id {
-        return Ok(Reference::Id(ProviderId::parse(provider_id)?.instance));
+        return Ok(Reference::Id(ProviderId::parse(provider_id)?.machine));
     }
     let own = cluster.own_instance.as_ref().filter(|own| own.private_dns_name == *node.name);
     let id = own.map(|own| own.id.clone()).or_else(|| InstanceId::from_node_name(&node.name));
-    Ok(id.map_or(Reference::DnsName(&node.name), Reference::Id))
+    Ok(id.map(MachineId::Instance).map_or(Reference::DnsName(&node.name), Reference::Id))
 }
 
 /// One answer for each Node, in their order. A failed call fails only the Nodes that it asked about.
@@ -54,22 +92,36 @@ pub async fn resolve(aws: &Aws, cluster: &Cluster, nodes: &[Arc<Node>]) -> Vec<R
     let mut answers = Vec::with_capacity(nodes.len());
     for batch in nodes.chunks(INSTANCES_PER_CALL) {
         let references = Vec::from_iter(batch.iter().map(|node| reference(node, cluster)));
-        let (mut ids, mut names) = (Vec::new(), Vec::new());
+        let (mut ids, mut addresses, mut names) = (Vec::new(), Vec::new(), Vec::new());
         for reference in references.iter().flatten() {
             match reference {
-                Reference::Id(id) => ids.push(id.clone()),
+                Reference::Id(MachineId::Instance(id)) => ids.push(id.clone()),
+                Reference::Id(MachineId::Fargate(address)) => addresses.push(&**address),
                 Reference::DnsName(name) => names.push(&***name),
             }
         }
         ids.sort();
         ids.dedup();
-        let (by_id, by_name) = tokio::join!(aws.instances(&ids), aws.instances_by_dns_name(&names));
+        let (by_id, by_address, by_name) = tokio::join!(
+            aws.instances(&ids),
+            aws.fargate_interfaces(&cluster.vpc, &addresses),
+            aws.instances_by_dns_name(&names)
+        );
         let by_id =
-            by_id.map(|found| HashMap::<_, _>::from_iter(found.into_iter().map(|i| (i.id.clone(), Arc::new(i)))));
+            by_id.map(|found| HashMap::<_, Machine>::from_iter(found.into_iter().map(|i| (i.id.clone(), i.into()))));
+        let unknown = |id| Unresolved::UnknownId { id, region: cluster.region.clone() };
         answers.extend(references.into_iter().map(|reference| match reference? {
-            Reference::Id(id) => {
+            Reference::Id(MachineId::Instance(id)) => {
                 let found = by_id.as_ref().map_err(Clone::clone)?.get(&id).cloned();
-                found.ok_or_else(|| Unresolved::UnknownId { id, region: cluster.region.clone() })
+                found.ok_or_else(|| unknown(MachineId::Instance(id)))
+            }
+            Reference::Id(MachineId::Fargate(address)) => {
+                match Vec::from_iter(by_address.as_ref().map_err(Clone::clone)?.iter().filter(|i| i.has(&address)))[..]
+                {
+                    [] => Err(unknown(MachineId::Fargate(address))),
+                    [one] => Ok(Machine::Fargate(Arc::new(one.clone()))),
+                    _ => Err(Unresolved::AmbiguousInterface(address)),
+                }
             }
             Reference::DnsName(name) => {
                 let found = by_name.as_ref().map_err(Clone::clone)?;
@@ -84,7 +136,7 @@ pub async fn resolve(aws: &Aws, cluster: &Cluster, nodes: &[Arc<Node>]) -> Vec<R
 fn only_one<'a>(name: &Arc<str>, matches: impl Iterator<Item = &'a Instance>, cluster: &Cluster) -> Resolved {
     let (ours, others): (Vec<_>, Vec<_>) = matches.partition(|instance| cluster.includes(&instance.tags));
     match (&ours[..], others.iter().find(|other| other.vpc.as_ref() == Some(&cluster.vpc))) {
-        ([one], _) => Ok(Arc::new((*one).clone())),
+        ([one], _) => Ok((*one).clone().into()),
         ([], None) => Err(Unresolved::UnknownName(name.clone())),
         ([], Some(other)) => Err(Unresolved::Untagged { id: other.id.clone(), tag: cluster.tag_key() }),
         (several, _) => {
@@ -114,7 +166,8 @@ mod tests {
             ("ip-2.ec2.internal", "", None),
         ] {
             let node = Node::example(json!({"metadata": {"name": name}, "spec": {"providerID": provider_id}}));
-            let expected = expected.map_or(Reference::DnsName(&node.name), |text| Reference::Id(id(text)));
+            let expected =
+                expected.map_or(Reference::DnsName(&node.name), |text| Reference::Id(MachineId::Instance(id(text))));
             assert_eq!(reference(&node, &cluster), Ok(expected));
         }
     }

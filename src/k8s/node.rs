@@ -96,7 +96,7 @@ impl Node {
 
     /// The instance that a valid providerID names.
     pub fn instance_id(&self) -> Option<InstanceId> {
-        Some(ProviderId::parse(self.provider_id.as_deref()?).ok()?.instance)
+        ProviderId::parse(self.provider_id.as_deref()?).ok()?.machine.instance()
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

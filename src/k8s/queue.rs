@@ -1,15 +1,16 @@
 //! A work queue of keys. A key waits in it once at most, and is never worked on twice at the same time.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::future::Future;
+use std::collections::{BTreeSet, HashMap, VecDeque};
+
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+
+use crate::metrics;
 
 pub trait Key: Clone + Ord + Hash + Send + Sync + 'static {}
 impl<K: Clone + Ord + Hash + Send + Sync + 'static> Key for K {}
@@ -40,10 +41,12 @@ struct Shared<K> {
 }
 
 struct State<K> {
+    /// Its `name` in the metrics.
+    name: Option<&'static str>,
     ready: VecDeque<K>,
     /// In `ready`, or bound for it as soon as its current run ends.
-    wanted: HashSet<K>,
-    running: HashSet<K>,
+    wanted: HashMap<K, Instant>,
+    running: HashMap<K, Instant>,
     due: HashMap<K, Instant>,
     timetable: BTreeSet<(Instant, K)>,
     failures: HashMap<K, u32>,
@@ -52,14 +55,26 @@ struct State<K> {
 impl<K: Key> Queue<K> {
     pub fn new(backoff: Backoff) -> Self {
         let state = State {
+            name: None,
             ready: VecDeque::new(),
-            wanted: HashSet::new(),
-            running: HashSet::new(),
+            wanted: HashMap::new(),
+            running: HashMap::new(),
             due: HashMap::new(),
             timetable: BTreeSet::new(),
             failures: HashMap::new(),
         };
         Self(Arc::new(Shared { backoff, state: Mutex::new(state), changed: Notify::new() }))
+    }
+
+    pub fn metered(self, name: &'static str) -> Self {
+        self.0.state.lock().name = Some(name);
+        metrics::QUEUE_DEPTH.with_label_values(&[name]).set(0);
+        self
+    }
+
+    /// How many times in a row the key has failed.
+    pub fn failures(&self, key: &K) -> u32 {
+        self.0.state.lock().failures.get(key).copied().unwrap_or(0)
     }
 
     /// Does not wait for a backoff under way.
@@ -95,7 +110,10 @@ impl<K: Key> Queue<K> {
 
     pub fn finish(&self, key: K, outcome: Outcome) {
         let mut state = self.0.state.lock();
-        state.running.remove(&key);
+        if let Some((began, name)) = state.running.remove(&key).zip(state.name) {
+            metrics::QUEUE_WORK.with_label_values(&[name]).observe(began.elapsed().as_secs_f64());
+            metrics::QUEUE_RETRIES.with_label_values(&[name]).inc_by((outcome != Outcome::Done).into());
+        }
         let failures = state.failures.remove(&key).unwrap_or(0);
         match outcome {
             Outcome::Done => {}
@@ -106,24 +124,11 @@ impl<K: Key> Queue<K> {
                 state.schedule(key.clone(), first.saturating_mul(2u32.saturating_pow(failures)).min(longest));
             }
         }
-        if state.wanted.contains(&key) {
+        if state.wanted.contains_key(&key) {
             state.ready.push_back(key);
         }
         drop(state);
         self.0.changed.notify_waiters();
-    }
-
-    /// Works on keys for ever, `concurrency` at a time.
-    pub async fn run<F: Future<Output = Outcome>>(&self, concurrency: usize, work: impl Fn(K) -> F) {
-        let worker = |_| async {
-            loop {
-                for key in self.take(1).await {
-                    let outcome = Box::pin(work(key.clone())).await;
-                    self.finish(key, outcome);
-                }
-            }
-        };
-        stream::iter(0..concurrency.max(1)).for_each_concurrent(None, worker).await;
     }
 }
 
@@ -132,7 +137,15 @@ impl<K: Key> State<K> {
     const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
     fn add(&mut self, key: K) {
-        if self.wanted.insert(key.clone()) && !self.running.contains(&key) {
+        if self.wanted.contains_key(&key) {
+            return;
+        }
+        self.wanted.insert(key.clone(), Instant::now());
+        if let Some(name) = self.name {
+            metrics::QUEUE_ADDS.with_label_values(&[name]).inc();
+            metrics::QUEUE_DEPTH.with_label_values(&[name]).inc();
+        }
+        if !self.running.contains_key(&key) {
             self.ready.push_back(key);
         }
     }
@@ -161,8 +174,11 @@ impl<K: Key> State<K> {
         let keys: Vec<K> = self.ready.drain(..most.min(self.ready.len())).collect();
         for key in &keys {
             self.unschedule(key);
-            self.wanted.remove(key);
-            self.running.insert(key.clone());
+            if let Some((added, name)) = self.wanted.remove(key).zip(self.name) {
+                metrics::QUEUE_WAIT.with_label_values(&[name]).observe(added.elapsed().as_secs_f64());
+                metrics::QUEUE_DEPTH.with_label_values(&[name]).dec();
+            }
+            self.running.insert(key.clone(), now);
         }
         keys
     }

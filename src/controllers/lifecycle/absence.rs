@@ -11,13 +11,14 @@ use futures::{StreamExt, stream};
 use crate::aws::AwsError;
 use crate::controllers::Context;
 use crate::k8s::node::Node;
-use crate::machine::InstanceId;
+use crate::machine::MachineId;
+use crate::metrics;
 
 /// Of this many Ready Nodes, not all can have lost their instances a moment ago.
 const WITNESSES: usize = 50;
 const CONCURRENT_LOOKUPS: usize = 4;
 
-type Suspect = (Arc<Node>, InstanceId);
+type Suspect = (Arc<Node>, MachineId);
 
 #[derive(Default)]
 pub struct Absences {
@@ -37,15 +38,30 @@ enum Doubt {
     Aws(#[from] AwsError),
 }
 
+impl Doubt {
+    const REASONS: [&str; 3] = ["no_ready_instance", "no_subnets", "aws_error"];
+
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::NoWitness => Self::REASONS[0],
+            Self::NoVpc(_) => Self::REASONS[1],
+            Self::Aws(_) => Self::REASONS[2],
+        }
+    }
+}
+
 impl Absences {
     /// Call once a pass, with the Nodes whose instance it missed. Gives those that are gone for sure.
     pub async fn confirm(&mut self, ctx: &Context, mut suspects: Vec<Suspect>) -> Vec<Suspect> {
         let before = std::mem::replace(&mut self.missed, suspects.iter().map(|(node, _)| node.uid.clone()).collect());
         suspects.retain(|(node, _)| before.contains(&node.uid));
-        if suspects.is_empty() {
-            return suspects;
+        let doubt = if suspects.is_empty() { None } else { prove_account(ctx).await.err() };
+        for reason in Doubt::REASONS {
+            let withheld =
+                if doubt.as_ref().is_some_and(|doubt| doubt.reason() == reason) { suspects.len() } else { 0 };
+            metrics::DELETIONS_WITHHELD.with_label_values(&[reason]).set(withheld as i64);
         }
-        let doubt = prove_account(ctx).await.err().map(|doubt| doubt.to_string());
+        let doubt = doubt.map(|doubt| doubt.to_string());
         if let Some(reason) = doubt.as_ref().filter(|_| doubt != self.doubt) {
             tracing::warn!(nodes = suspects.len(), reason, "Not deleting Nodes whose instances EC2 does not list");
         }
@@ -60,8 +76,14 @@ impl Absences {
 
 /// A filtered listing can hide an instance that is returned when named.
 async fn confirm_directly(ctx: &Context, (node, id): Suspect) -> Option<Suspect> {
-    match ctx.aws.instance(&id).await {
-        Ok(found) => found.is_none().then_some((node, id)),
+    let exists = match &id {
+        MachineId::Instance(id) => ctx.aws.instance(id).await.map(|found| found.is_some()),
+        MachineId::Fargate(address) => {
+            ctx.aws.fargate_interfaces(&ctx.cluster.vpc, &[address]).await.map(|found| !found.is_empty())
+        }
+    };
+    match exists {
+        Ok(exists) => (!exists).then_some((node, id)),
         Err(error) => {
             tracing::warn!(node = &*node.name, %error, "Could not tell whether the instance is gone");
             None

@@ -7,9 +7,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::aws::InstanceState;
 use crate::cluster::{Cluster, region_of_zone};
-use crate::controllers::resolve::{Resolved, Unresolved};
+use crate::controllers::resolve::{Machine, Resolved, Unresolved};
 use crate::k8s::node::Node;
-use crate::machine::{InstanceId, ProviderId};
+use crate::machine::{InstanceId, MachineId, ProviderId};
 
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
@@ -19,7 +19,7 @@ pub enum Step {
     Untaint,
     DeleteTerminated(InstanceId),
     /// Only a suspicion, until [`super::absence`] has confirmed it.
-    DeleteAbsent(InstanceId),
+    DeleteAbsent(MachineId),
 }
 
 pub fn for_ready(node: &Node) -> Option<Step> {
@@ -28,7 +28,7 @@ pub fn for_ready(node: &Node) -> Option<Step> {
 
 pub fn for_unready(node: &Node, seen: &Resolved, cluster: &Cluster, grace: Duration, now: Timestamp) -> Option<Step> {
     match seen {
-        Ok(instance) => match instance.state {
+        Ok(Machine::Instance(instance)) => match instance.state {
             InstanceState::Terminated => Some(Step::DeleteTerminated(instance.id.clone())),
             InstanceState::Stopped if !node.has_taint(SHUTDOWN_TAINT) => Some(Step::Taint),
             _ => None,
@@ -41,7 +41,7 @@ pub fn for_unready(node: &Node, seen: &Resolved, cluster: &Cluster, grace: Durat
             let past_grace = Duration::try_from(now.duration_since(node.created)).is_ok_and(|age| age > grace);
             (past_grace && !elsewhere).then(|| Step::DeleteAbsent(id.clone()))
         }
-        Err(_) => None,
+        Ok(Machine::Fargate(_)) | Err(_) => None,
     }
 }
 
@@ -51,14 +51,13 @@ impl fmt::Display for Step {
             Self::Taint => f.write_str("add the shutdown taint, as its instance is stopped"),
             Self::Untaint => f.write_str("remove the shutdown taint, as it is Ready"),
             Self::DeleteTerminated(id) => write!(f, "delete it, as instance {id} is terminated"),
-            Self::DeleteAbsent(id) => write!(f, "delete it, as instance {id} no longer exists"),
+            Self::DeleteAbsent(id) => write!(f, "delete it, as {id} no longer exists"),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
 
     use serde_json::json;
 
@@ -79,7 +78,7 @@ mod tests {
     #[test]
     fn only_stopped_and_terminated_instances_have_an_effect() {
         use InstanceState::*;
-        let of = |state| plan("i-1", 0, Ok(Arc::new(Instance { state, ..Instance::example("i-1") })));
+        let of = |state| plan("i-1", 0, Ok(Instance { state, ..Instance::example("i-1") }.into()));
         assert_eq!(of(Terminated), Some(Step::DeleteTerminated(id())));
         assert_eq!(of(Stopped), Some(Step::Taint));
         assert_eq!([Pending, Running, Stopping, ShuttingDown, Unknown].map(of), [const { None }; 5]);
@@ -87,8 +86,11 @@ mod tests {
 
     #[test]
     fn absence_counts_only_for_an_old_node_with_a_provider_id_of_this_region() {
-        let unknown = || Err(Unresolved::UnknownId { id: id(), region: "us-west-2".into() });
-        assert_eq!(plan("aws:///us-west-2-lax-1a/i-1", 6, unknown()), Some(Step::DeleteAbsent(id())));
+        let unknown = || Err(Unresolved::UnknownId { id: MachineId::Instance(id()), region: "us-west-2".into() });
+        assert_eq!(
+            plan("aws:///us-west-2-lax-1a/i-1", 6, unknown()),
+            Some(Step::DeleteAbsent(MachineId::Instance(id())))
+        );
         assert_eq!(plan("aws:///us-west-2a/i-1", 4, unknown()), None);
         assert_eq!(plan("aws:///us-west-2a/i-1", -10, unknown()), None);
         assert_eq!(plan("aws:///eu-west-1a/i-1", 6, unknown()), None);

@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
-use crate::aws::Instance;
+use crate::aws::{FargateInterface, Instance};
 use crate::config::IpFamily;
+use crate::controllers::resolve::Machine;
 use crate::k8s::node::{Address, AddressKind, Node};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,12 +22,15 @@ pub enum NodeIpError {
 }
 
 /// The wanted list, which is the present one when EC2 has nothing to offer.
-pub fn wanted(node: &Node, instance: &Instance, families: &[IpFamily]) -> Result<Vec<Address>, NodeIpError> {
+pub fn wanted(node: &Node, machine: &Machine, families: &[IpFamily]) -> Result<Vec<Address>, NodeIpError> {
     let mut addresses = Vec::new();
     for family in families {
-        match family {
-            IpFamily::V4 => addresses.extend(ipv4_block(instance)),
-            IpFamily::V6 => addresses.extend(instance.interfaces.iter().filter_map(|i| i.first_ipv6).map(internal)),
+        match (machine, family) {
+            (Machine::Instance(instance), IpFamily::V4) => addresses.extend(ipv4_block(instance)),
+            (Machine::Instance(instance), IpFamily::V6) => {
+                addresses.extend(instance.interfaces.iter().filter_map(|i| i.first_ipv6).map(internal));
+            }
+            (Machine::Fargate(interface), _) => addresses.extend(fargate_block(interface, *family)),
         }
     }
     let is_hostname = |address: &&Address| address.kind == AddressKind::Hostname;
@@ -53,6 +57,15 @@ fn ipv4_block(instance: &Instance) -> impl Iterator<Item = Address> {
     ];
     let others = others.into_iter().filter_map(|(kind, text)| Some(Address { kind, address: text.as_deref()?.into() }));
     instance.interfaces.iter().flat_map(|interface| &interface.ipv4).map(internal).chain(others)
+}
+
+fn fargate_block(interface: &FargateInterface, family: IpFamily) -> impl Iterator<Item = Address> {
+    let ip = match family {
+        IpFamily::V4 => interface.primary_ip.as_ref().map(internal),
+        IpFamily::V6 => interface.first_ipv6.map(internal),
+    };
+    let name = interface.private_dns_name.as_deref().filter(|_| ip.is_some());
+    ip.into_iter().chain(name.map(|name| Address { kind: AddressKind::InternalDNS, address: name.into() }))
 }
 
 fn parse_node_ips(text: &str) -> Result<Vec<IpAddr>, NodeIpError> {
@@ -110,7 +123,8 @@ mod tests {
             "metadata": {"annotations": {"alpha.kubernetes.io/provided-node-ip": node_ip}},
             "status": {"addresses": [{"type": "InternalIP", "address": "old"}, {"type": "Hostname", "address": "host"}]},
         }));
-        Ok(Vec::from_iter(wanted(&node, instance, families)?.into_iter().map(|entry| entry.address)).join(" "))
+        Ok(Vec::from_iter(wanted(&node, &instance.clone().into(), families)?.into_iter().map(|entry| entry.address))
+            .join(" "))
     }
 
     #[test]

@@ -16,12 +16,13 @@ use self::apply::apply;
 use self::placement::Placements;
 use self::plan::{Placement, Step};
 use super::Context;
-use super::resolve::{Unresolved, resolve};
-use crate::aws::{INSTANCES_PER_CALL, Instance};
+use super::resolve::{Machine, Unresolved, resolve};
+use crate::aws::INSTANCES_PER_CALL;
 use crate::k8s::client::KubeError;
 use crate::k8s::node::Node;
 use crate::k8s::queue::{Backoff, Outcome, Queue};
 use crate::machine::{ProviderId, ProviderIdError};
+use crate::metrics;
 use crate::rate::RateLimit;
 
 /// Enough to keep an API server busy without crowding out its other clients.
@@ -37,7 +38,7 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: D
 const CONFLICT_ATTEMPTS: u32 = 20;
 
 pub async fn run(ctx: Context) {
-    let queue = Queue::new(BACKOFF);
+    let queue = Queue::new(BACKOFF).metered("Nodes");
     let wanted = queue.clone();
     ctx.nodes.on_change(move |old, new| {
         if let Some(new) = new.filter(|new| needs_attention(old, new)) {
@@ -106,7 +107,7 @@ impl Controller<'_> {
         let mut found = Vec::new();
         for (resolved, node) in resolve(&ctx.aws, &ctx.cluster, &nodes).await.into_iter().zip(nodes) {
             match resolved {
-                Ok(instance) => found.push((node, instance)),
+                Ok(machine) => found.push((node, machine)),
                 Err(error) => {
                     self.refuse(&node, &error);
                     // A providerID cannot be changed, so asking again is of no use.
@@ -117,9 +118,9 @@ impl Controller<'_> {
             }
         }
         let placements = self.placements.look_up(&ctx.aws, &ctx.config.nodes, &found).await;
-        join_all(found.iter().zip(placements).map(|((node, instance), placement)| {
+        join_all(found.iter().zip(placements).map(|((node, machine), placement)| {
             self.write(node, async || {
-                let result = async { self.initialise(node, instance, &placement?).await }.await;
+                let result = async { self.initialise(node, machine, &placement?).await }.await;
                 result.map_or_else(|error| self.refuse(node, &error), |()| Outcome::Done)
             })
         }))
@@ -138,14 +139,15 @@ impl Controller<'_> {
         Outcome::Failed
     }
 
-    async fn initialise(&self, seen: &Arc<Node>, instance: &Instance, placement: &Placement) -> anyhow::Result<()> {
+    async fn initialise(&self, seen: &Arc<Node>, machine: &Machine, placement: &Placement) -> anyhow::Result<()> {
         let ctx = self.ctx;
         let mut node = seen.clone();
         for attempt in 1.. {
-            let steps = plan::initialise(&node, instance, placement, &ctx.cluster, &ctx.config.nodes)?;
+            let steps = plan::initialise(&node, machine, placement, &ctx.cluster, &ctx.config.nodes)?;
             match self.apply_all(&node, &steps).await {
                 Ok(()) => {
-                    tracing::info!(node = &*node.name, instance = %instance.id, "Initialised the Node");
+                    tracing::info!(node = &*node.name, machine = machine.id(), "Initialised the Node");
+                    metrics::observe_age(&metrics::NODE_SYNC_DELAY, node.created);
                     ctx.events.normal(node.subject(), "Synced", "Node synced successfully");
                     break;
                 }
@@ -166,7 +168,11 @@ impl Controller<'_> {
         let mut initialised = false;
         for step in steps {
             match apply(&self.ctx.kube, node, step).await {
-                Ok(()) => initialised |= matches!(step, Step::Initialise { .. }),
+                Ok(()) if matches!(step, Step::Initialise { .. }) => {
+                    initialised = true;
+                    metrics::observe_age(&metrics::TAINT_REMOVAL_DELAY, node.created);
+                }
+                Ok(()) => {}
                 // With its taint gone, the Node is the refresh's to finish.
                 Err(error) if initialised => {
                     tracing::warn!(node = &*node.name, %error, "Could not set the addresses");

@@ -10,13 +10,15 @@ use tokio::time::Instant;
 use super::plan::{FIRST_LAYER_LABEL, Placement, ZONE_ID_LABEL};
 use crate::aws::{Aws, AwsError, Instance, TOPOLOGIES_PER_CALL};
 use crate::config::NodeConfig;
+use crate::controllers::resolve::Machine;
 use crate::k8s::node::Node;
 use crate::machine::InstanceId;
+use crate::rate::RateLimit;
 
-/// Topology comes to an instance type, a region or an IAM role rarely, and the call is allowed once a second.
+/// Topology comes to an instance type, a region or an IAM role rarely.
 const SUPPRESSED_FOR: Duration = Duration::from_secs(24 * 3600);
 /// How long Nodes wait for labels that they can do without.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PlacementError {
@@ -26,11 +28,17 @@ pub enum PlacementError {
     Aws(#[from] AwsError),
 }
 
-#[derive(Default)]
 pub struct Placements {
     suppressed: Mutex<HashMap<Scope, Instant>>,
     /// Held across a topology call, whose answer usually spares those waiting theirs.
-    turn: tokio::sync::Mutex<()>,
+    turn: tokio::sync::Mutex<RateLimit>,
+}
+
+impl Default for Placements {
+    fn default() -> Self {
+        // EC2's own limit. A throttled call would leave its Nodes without their labels for good.
+        Self { suppressed: Mutex::default(), turn: RateLimit::new(1.0, 1).into() }
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -48,19 +56,23 @@ impl Placements {
         &self,
         aws: &Aws,
         config: &NodeConfig,
-        nodes: &[(Arc<Node>, Arc<Instance>)],
+        nodes: &[(Arc<Node>, Machine)],
     ) -> Vec<Result<Placement, PlacementError>> {
-        let lacking = |label| nodes.iter().filter(move |(node, _)| !node.labels.contains(label)).map(|(_, i)| &**i);
-        let zone_names = Vec::from_iter(lacking(ZONE_ID_LABEL).map(|instance| instance.zone.as_str()));
-        let (zones, layers) =
-            tokio::join!(aws.zones(&zone_names), self.layers(aws, config, lacking(FIRST_LAYER_LABEL).collect()));
-        let placement = |(node, instance): &(Arc<Node>, Arc<Instance>)| {
+        let lacking =
+            |label| nodes.iter().filter(move |(node, _)| !node.labels.contains(label)).map(|(_, machine)| machine);
+        let zone_names = Vec::from_iter(lacking(ZONE_ID_LABEL).map(Machine::zone));
+        let (zones, layers) = tokio::join!(
+            aws.zones(&zone_names),
+            self.layers(aws, config, lacking(FIRST_LAYER_LABEL).filter_map(Machine::instance).collect())
+        );
+        let placement = |(node, machine): &(Arc<Node>, Machine)| {
             let mut placement = Placement::default();
             if !node.labels.contains(ZONE_ID_LABEL) {
-                let id = zones.as_ref().map_err(Clone::clone)?.get(&instance.zone).and_then(|zone| zone.id.clone());
-                placement.zone_id = Some(id.ok_or_else(|| PlacementError::UnknownZone(instance.zone.clone()))?);
+                let id = zones.as_ref().map_err(Clone::clone)?.get(machine.zone()).and_then(|zone| zone.id.clone());
+                placement.zone_id = Some(id.ok_or_else(|| PlacementError::UnknownZone(machine.zone().to_owned()))?);
             }
-            placement.network_nodes = layers.get(&instance.id).cloned().transpose()?.unwrap_or_default();
+            let layers = machine.instance().and_then(|instance| layers.get(&instance.id));
+            placement.network_nodes = layers.cloned().transpose()?.unwrap_or_default();
             Ok(placement)
         };
         nodes.iter().map(placement).collect()
@@ -76,10 +88,11 @@ impl Placements {
         let patient = instances.iter().any(|instance| is_critical(instance));
         let ask = async {
             while !instances.is_empty() {
-                let _turn = self.turn.lock().await;
+                let pace = self.turn.lock().await;
                 self.drop_suppressed(&mut instances);
                 let batch = instances.split_off(instances.len().saturating_sub(TOPOLOGIES_PER_CALL));
                 if !batch.is_empty() {
+                    pace.take().await;
                     layers.extend(self.ask(aws, &batch, is_critical).await);
                 }
             }

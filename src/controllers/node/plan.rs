@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::addresses::{self, NodeIpError};
-use crate::aws::Instance;
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
+use crate::controllers::resolve::Machine;
 use crate::k8s::node::{Address, Node};
 use crate::machine::canonical_provider_id;
 
@@ -42,29 +42,29 @@ pub enum Step {
 
 pub fn initialise(
     node: &Node,
-    instance: &Instance,
+    machine: &Machine,
     placement: &Placement,
     cluster: &Cluster,
     config: &NodeConfig,
 ) -> Result<Vec<Step>, NodeIpError> {
     let mut labels = LabelEdits::new();
-    for ((stable, beta), value) in
-        [(INSTANCE_TYPE, &instance.instance_type), (ZONE, &instance.zone), (REGION, &cluster.region)]
-    {
-        labels.extend([stable, beta].map(|key| (key.to_owned(), value.clone())));
+    let instance_type = machine.instance().map_or("", |instance| &instance.instance_type);
+    for ((stable, beta), value) in [(INSTANCE_TYPE, instance_type), (ZONE, machine.zone()), (REGION, &cluster.region)] {
+        labels.extend([stable, beta].map(|key| (key.to_owned(), value.to_owned())));
     }
     let layers = placement.network_nodes.iter().zip(1..).map(|(name, n)| (format!("{LAYER_LABEL_PREFIX}{n}"), name));
     let zone_id = placement.zone_id.iter().map(|id| (ZONE_ID_LABEL.to_owned(), id));
     labels.extend(layers.chain(zone_id).filter(|(key, _)| !node.labels.contains(key)).map(|(k, v)| (k, v.clone())));
     labels.retain(|key, value| !value.is_empty() && node.labels.get(key) != Some(value));
 
-    let provider_id = node.provider_id.is_none().then(|| canonical_provider_id(&instance.zone, &instance.id));
-    Ok([Step::Initialise { provider_id, labels }].into_iter().chain(refresh(node, instance, config)?).collect())
+    let lacking_id = machine.instance().filter(|_| node.provider_id.is_none());
+    let provider_id = lacking_id.map(|instance| canonical_provider_id(&instance.zone, &instance.id));
+    Ok([Step::Initialise { provider_id, labels }].into_iter().chain(refresh(node, machine, config)?).collect())
 }
 
 /// For an initialised Node.
-pub fn refresh(node: &Node, instance: &Instance, config: &NodeConfig) -> Result<Option<Step>, NodeIpError> {
-    let wanted = addresses::wanted(node, instance, &config.ip_families)?;
+pub fn refresh(node: &Node, machine: &Machine, config: &NodeConfig) -> Result<Option<Step>, NodeIpError> {
+    let wanted = addresses::wanted(node, machine, &config.ip_families)?;
     Ok((*wanted != *node.addresses).then_some(Step::SetAddresses(wanted)))
 }
 
@@ -104,6 +104,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::aws::Instance;
     use crate::config::CloudConfig;
 
     #[test]
@@ -121,7 +122,7 @@ mod tests {
         let placement =
             Placement { zone_id: Some("usw2-az1".into()), network_nodes: vec!["nn-a".into(), "nn-b".into()] };
         let config = CloudConfig::load(None).unwrap().nodes;
-        let steps = initialise(&node, &instance, &placement, &Cluster::example(), &config).unwrap();
+        let steps = initialise(&node, &instance.into(), &placement, &Cluster::example(), &config).unwrap();
         let text =
             Vec::from_iter(steps.iter().map(Step::to_string)).join("\n").replace(", ", "\n  ").replace("; ", "\n");
         insta::assert_snapshot!(text, @"

@@ -59,7 +59,7 @@ async fn pass(ctx: &Context) -> bool {
 /// False if a write failed.
 async fn refresh(ctx: &Context, node: Arc<Node>, resolved: Resolved) -> bool {
     let planned = match resolved {
-        Ok(instance) => plan::refresh(&node, &instance, &ctx.config.nodes).map_err(|error| error.to_string()),
+        Ok(machine) => plan::refresh(&node, &machine, &ctx.config.nodes).map_err(|error| error.to_string()),
         // An unready one is the lifecycle controller's business.
         Err(error @ Unresolved::UnknownId { .. }) if node.ready => Err(error.to_string()),
         // Clusters do have Nodes that are not ours.

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::Context;
 use crate::k8s::node::Node;
+use crate::metrics;
 
 /// Nodes that join in a rush share passes.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
@@ -32,10 +33,13 @@ pub async fn run(ctx: Context) {
     let unseen = observe::Unseen::default();
     loop {
         let (earliest, latest) = (sleep(SHORTEST_PERIOD.min(period)), sleep(period));
+        let timer = metrics::QUEUE_WORK.with_label_values(&["Routes"]).start_timer();
         match observe::observe_and_plan(&ctx, &unseen).await {
             Ok(plan) => apply::apply(&ctx, &unseen, plan).await,
             Err(error) => tracing::error!(%error, "Cannot reconcile the routes"),
         }
+        timer.observe_duration();
+        metrics::count(&metrics::ROUTE_SYNCS);
         tracing::debug!("Route pass done");
         earliest.await;
         tokio::select! {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::aws::{InstanceState, Route, RouteTable};
-use crate::controllers::resolve::Resolved;
+use crate::controllers::resolve::{Machine, Resolved};
 use crate::k8s::node::Node;
 use crate::machine::InstanceId;
 
@@ -44,7 +44,7 @@ pub struct NodePlan {
 
 impl Seen {
     fn target(&self) -> Option<InstanceId> {
-        self.node.instance_id().or_else(|| Some(self.instance.as_ref()?.as_ref().ok()?.id.clone()))
+        self.node.instance_id().or_else(|| Some(self.instance.as_ref()?.as_ref().ok()?.instance()?.id.clone()))
     }
 }
 
@@ -144,8 +144,11 @@ impl NodePlan {
             ));
         }
         let usable = match &seen.instance {
-            Some(Ok(instance)) if instance.state == InstanceState::Running => Ok(instance),
-            Some(Ok(instance)) => Err(format!("instance {} is {}", instance.id, instance.state.name())),
+            Some(Ok(Machine::Instance(instance))) if instance.state == InstanceState::Running => Ok(instance),
+            Some(Ok(Machine::Instance(instance))) => {
+                Err(format!("instance {} is {}", instance.id, instance.state.name()))
+            }
+            Some(Ok(Machine::Fargate(_))) => Err("a Fargate Node cannot be the target of a route".into()),
             Some(Err(error)) => Err(error.to_string()),
             None => Err("the instance was not looked up".into()),
         };

@@ -21,7 +21,7 @@ fn route(destination: &str, target: &str) -> Route {
 
 fn node(id: &str, cidrs: &[&str]) -> Seen {
     let node = Node::example(json!({"metadata": {"name": id}, "spec": {"providerID": id, "podCIDRs": cidrs}}));
-    Seen { node: Arc::new(node), instance: Some(Ok(Arc::new(Instance::example(id)))) }
+    Seen { node: Arc::new(node), instance: Some(Ok(Instance::example(id).into())) }
 }
 
 fn plan_for(routes: &[Route], nodes: &[Seen]) -> Plan {
@@ -68,7 +68,7 @@ fn each_node_gets_its_routes_or_the_reason_why_not() {
     let nodes = [
         node("i-1", &["100.96.1.0/24", "fd00:0:0:1::/64"]),
         node("i-2", &["100.96.2.0/24"]),
-        Seen { instance: Some(Ok(Arc::new(stopped))), ..node("i-3", &["100.96.3.0/24"]) },
+        Seen { instance: Some(Ok(stopped.into())), ..node("i-3", &["100.96.3.0/24"]) },
         node("i-4", &["10.9.0.0/24"]),
         Seen { node: Arc::new(nameless), instance: Some(Err(AwsError::incomplete("Describe", "timeout").into())) },
         node("i-6", &["100.96.6.0/24"]),
