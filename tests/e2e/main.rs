@@ -6,6 +6,7 @@ mod classic;
 mod classic_annotations;
 mod classic_faults;
 mod cluster_tags;
+mod fargate;
 mod in_tree;
 mod lifecycle;
 mod nodes;
@@ -13,6 +14,7 @@ mod process;
 mod restart;
 mod routes;
 mod session;
+mod tagging;
 mod topology;
 
 use testbed::Bed;

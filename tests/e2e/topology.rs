@@ -24,8 +24,6 @@ fn was_looked_up(bed: &Bed, instance: &Instance) -> bool {
 #[tokio::test]
 async fn layers_are_labelled_and_only_useful_look_ups_are_made() {
     let bed = bed().await;
-    // EC2 allows one such call a second, and a Node that can do without the labels does not wait for the next.
-    bed.aws.configure(|settings| settings.throttling = false);
     bed.controller().start().await;
 
     // One empty answer says nothing about other instances of a type that is built for topology.
