@@ -34,15 +34,12 @@ impl Aws {
         tags: &Tags,
     ) -> Result<String, AwsError> {
         const ACTION: &str = "CreateSecurityGroup";
-        let tags =
-            sdk::TagSpecification::builder().resource_type(sdk::ResourceType::SecurityGroup).set_tags(to_sdk(tags));
+        let tags = sdk::TagSpecification::builder()
+            .resource_type(sdk::ResourceType::SecurityGroup)
+            .set_tags(Some(super::tags::to_sdk(tags)));
         let request = self.ec2.create_security_group().vpc_id(vpc).group_name(name).description(description);
         let answer = self.call(ACTION, request.tag_specifications(tags.build()).send()).await?;
         present(answer.group_id).ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no group ID"))
-    }
-
-    pub async fn tag_group(&self, id: &str, tags: &Tags) -> Result<(), AwsError> {
-        self.call("CreateTags", self.ec2.create_tags().resources(id).set_tags(to_sdk(tags)).send()).await.map(drop)
     }
 
     pub async fn authorize(&self, id: &str, rules: &Rules) -> Result<(), AwsError> {
@@ -80,10 +77,6 @@ impl Aws {
         }
         Ok(groups)
     }
-}
-
-fn to_sdk(tags: &Tags) -> Option<Vec<sdk::Tag>> {
-    Some(tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect())
 }
 
 fn group(group: sdk::SecurityGroup) -> Option<Group> {

@@ -66,7 +66,7 @@ impl Account {
                 created.insert(name.clone(), id);
                 Ok(())
             }
-            GroupStep::Tag { id, tags } => self.aws.tag_group(id, tags).await,
+            GroupStep::Tag { id, tags } => self.aws.create_tags(vec![id.clone()], tags).await,
             GroupStep::Authorize { group, rules } => self.aws.authorize(&group.to_string(), rules).await,
             GroupStep::Revoke { id, rules } => self.aws.revoke(id, rules).await,
             GroupStep::Delete { id } => self.aws.delete_group(id).await,
