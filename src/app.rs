@@ -1,88 +1,44 @@
-//! Wires the process together and runs the controllers.
+//! Wires the process together, in the order of start-up.
 
-use std::convert::Infallible;
+mod crew;
+mod lead;
+
 use std::sync::Arc;
 
-use anyhow::bail;
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
-
+use self::crew::Crew;
 use crate::aws::session::{self, Session};
-use crate::config::{CloudConfig, Controller, Flags};
-use crate::controllers::{self, Context};
+use crate::config::{CloudConfig, Flags};
+use crate::election::{Election, Fence};
+use crate::health::Health;
+use crate::k8s::accounts::Accounts;
 use crate::k8s::client::{self, Kube};
-use crate::k8s::events::Recorder;
 use crate::k8s::watch::Store;
+use crate::server;
 
-/// Runs until something fatal happens.
+/// Runs until something fatal happens. All that can fail comes before the election, so that a standby is known to work.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
-    let config = Arc::new(CloudConfig::load(flags.cloud_config.as_deref())?);
-    let kube = Kube::new(client::load_config(&flags.kube).await?)?;
-    let Session { aws, cluster } = session::connect(&config).await?;
-    let (flags, cluster) = (Arc::new(flags), Arc::new(cluster));
+    let port = server::bind(&flags)?;
+    let (health, fence) = (Health::default(), Fence::default());
+    let election = Election::prepare(&flags, &fence, &health)?;
+    let config = CloudConfig::load(flags.cloud_config.as_deref())?;
+    let access = client::load_config(&flags.kube).await?;
+    let kube = Kube::new(access.clone())?.behind(&fence);
+    let accounts = flags.use_service_account_credentials.then(|| Accounts::new(&kube, access.clone())).transpose()?;
+    let Session { aws, cluster } = session::connect(&config, &fence).await?;
+    let (flags, config, cluster) = (Arc::new(flags), Arc::new(config), Arc::new(cluster));
+    let crew = Crew { flags, config, cluster, aws, kube, accounts, nodes: Store::default() };
+    if let Some(port) = port {
+        tokio::spawn(port.prepare(health.clone()).await?);
+    }
+    health.set_ready();
 
-    let (mut tasks, nodes) = (JoinSet::new(), Store::default());
-    tasks.spawn(nodes.clone().follow(kube.clone()));
-    let start = async {
-        nodes.filled().await;
-        let mut controllers = JoinSet::new();
-        let mut starting = Vec::new();
-        for controller in Controller::ALL.into_iter().filter(|controller| flags.enabled(*controller)) {
-            let own = kube.limited(&flags.kube);
-            let (events, sink) = Recorder::new(own.clone(), controller.event_source());
-            let started = Arc::new(Notify::new());
-            starting.push(started.clone());
-            controllers.spawn(sink);
-            controllers.spawn(control_loop(
-                controller,
-                Context {
-                    flags: flags.clone(),
-                    config: config.clone(),
-                    cluster: cluster.clone(),
-                    aws: aws.clone(),
-                    kube: own,
-                    watcher: kube.clone(),
-                    nodes: nodes.clone(),
-                    events,
-                    started,
-                },
-            ));
-        }
-        let announce = async {
-            for started in starting {
-                started.notified().await;
-            }
-            tracing::info!("Controllers started");
-            std::future::pending().await
-        };
-        tokio::select! {
-            ended = supervise(&mut controllers) => ended,
-            never = announce => never,
-        }
-    };
-    let Err(error) = tokio::select! {
-        ended = supervise(&mut tasks) => ended,
-        ended = start => ended,
+    let Err(error) = match election.map(|election| election.start(access)).transpose()? {
+        None => lead::unelected(&crew).await,
+        Some((campaign, lost)) => tokio::select! {
+            biased;
+            error = lost => Err(error),
+            ended = lead::elected(&crew, &campaign) => ended,
+        },
     };
     Err(error)
-}
-
-fn control_loop(controller: Controller, context: Context) -> BoxFuture<'static, ()> {
-    match controller {
-        Controller::Node => controllers::node::run(context).boxed(),
-        Controller::Lifecycle => controllers::lifecycle::run(context).boxed(),
-        Controller::Route => controllers::route::run(context).boxed(),
-        Controller::Service => controllers::service::run(context).boxed(),
-    }
-}
-
-/// Every task runs for ever. If one ends, the process must too: half a controller would look healthy and do nothing.
-async fn supervise(tasks: &mut JoinSet<()>) -> anyhow::Result<Infallible> {
-    match tasks.join_next().await {
-        Some(Err(error)) => bail!("a controller failed: {error}"),
-        Some(Ok(())) => bail!("a controller stopped"),
-        None => std::future::pending().await,
-    }
 }

@@ -5,6 +5,7 @@ pub mod aws;
 pub mod cluster;
 pub mod config;
 pub mod controllers;
+pub mod election;
 pub mod health;
 pub mod k8s;
 pub mod lb;
@@ -12,6 +13,7 @@ pub mod logging;
 pub mod machine;
 pub mod metrics;
 pub mod rate;
+pub mod server;
 #[cfg(test)]
 mod reference;
 

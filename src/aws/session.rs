@@ -16,6 +16,7 @@ use self::metadata::Metadata;
 use super::Aws;
 use crate::cluster::Cluster;
 use crate::config::{CloudConfig, Service};
+use crate::election::Fence;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -25,8 +26,8 @@ pub struct Session {
 }
 
 /// Sends no request at all if the config names the region, the network and the cluster.
-pub async fn connect(config: &CloudConfig) -> anyhow::Result<Session> {
-    let http = http::Client::from_env()?;
+pub async fn connect(config: &CloudConfig, fence: &Fence) -> anyhow::Result<Session> {
+    let http = http::Client::from_env(fence)?;
     let providers = ProviderConfig::without_region()
         .with_behavior_version(Some(BehaviorVersion::latest()))
         .with_http_client(http.clone());

@@ -1,16 +1,25 @@
 //! Requests to the API server, each with a deadline.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use http::{Method, Request, header};
+use http::{HeaderValue, Method, Request, StatusCode, header};
+use kube::client::ClientBuilder;
+use kube::client::retry::RetryPolicy;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tower::buffer::BufferLayer;
+use tower::layer::layer_fn;
+use tower::retry::RetryLayer;
 
+use super::accounts::Account;
+use super::counted::Counted;
 use crate::config::KubeFlags;
+use crate::election::Fence;
 use crate::rate::RateLimit;
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -25,7 +34,10 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8
 #[derive(Clone)]
 pub struct Kube {
     client: kube::Client,
+    deadline: Duration,
     limit: Option<Arc<RateLimit>>,
+    fence: Fence,
+    account: Option<Arc<Account>>,
 }
 
 pub enum Patch {
@@ -35,27 +47,29 @@ pub enum Patch {
     Strategic(Value),
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum KubeError {
     #[error("{message}")]
     Refused { code: u16, message: String },
     /// A write may still have landed.
     #[error("no answer from the API server: {0}")]
     NoAnswer(String),
+    #[error("no token for the ServiceAccount kube-system/{account}: {reason}")]
+    NoToken { account: &'static str, reason: String },
 }
 
 impl KubeError {
-    pub fn is(&self, status: http::StatusCode) -> bool {
+    pub fn is(&self, status: StatusCode) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == status.as_u16())
     }
 
     pub fn is_not_found(&self) -> bool {
-        self.is(http::StatusCode::NOT_FOUND)
+        self.is(StatusCode::NOT_FOUND)
     }
 
     /// The object changed since we read it.
     pub fn is_conflict(&self) -> bool {
-        self.is(http::StatusCode::CONFLICT)
+        self.is(StatusCode::CONFLICT)
     }
 }
 
@@ -73,10 +87,7 @@ pub async fn load_config(flags: &KubeFlags) -> anyhow::Result<kube::Config> {
     let master = flags.master.as_deref().map(parse_master).transpose()?;
     let mut config = match (&flags.kubeconfig, &master) {
         (Some(path), _) => {
-            let load = async {
-                kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
-            };
-            load.await.with_context(|| format!("cannot use --kubeconfig={}", path.display()))?
+            read_kubeconfig(path).await.with_context(|| format!("cannot use --kubeconfig={}", path.display()))?
         }
         (None, Some(url)) => kube::Config::new(url.clone()),
         (None, None) => kube::Config::incluster_env()
@@ -88,22 +99,58 @@ pub async fn load_config(flags: &KubeFlags) -> anyhow::Result<kube::Config> {
     Ok(config)
 }
 
+pub async fn read_kubeconfig(path: &Path) -> anyhow::Result<kube::Config> {
+    Ok(kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?)
+}
+
 fn parse_master(text: &str) -> anyhow::Result<http::Uri> {
     let url = if text.contains("://") { text.parse() } else { format!("https://{text}").parse() };
     url.with_context(|| format!("--master={text:?} is no URL; give one such as https://10.0.0.1:6443"))
 }
 
+fn connect(mut config: kube::Config) -> anyhow::Result<kube::Client> {
+    let host = config.cluster_url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+    let host: Arc<str> = host.unwrap_or_default().into();
+    // kube's own retries would lie beneath the counter.
+    let retry = std::mem::take(&mut config.default_retry);
+    let builder = ClientBuilder::try_from(config).context("cannot set up the Kubernetes client")?;
+    let builder = builder.with_layer(&layer_fn(|inner| Counted { inner, host: host.clone() }));
+    if !retry {
+        return Ok(builder.build());
+    }
+    Ok(builder.with_layer(&BufferLayer::new(1024)).with_layer(&RetryLayer::new(RetryPolicy::server_retry())).build())
+}
+
 impl Kube {
     pub fn new(config: kube::Config) -> anyhow::Result<Self> {
-        let client = kube::Client::try_from(config).context("cannot set up the Kubernetes client")?;
-        Ok(Self { client, limit: None })
+        Ok(Self { client: connect(config)?, deadline: DEADLINE, limit: None, fence: Fence::default(), account: None })
+    }
+
+    /// Tries each request once, and for this long.
+    pub fn impatient(mut config: kube::Config, deadline: Duration) -> anyhow::Result<Self> {
+        config.default_retry = false;
+        Ok(Self { deadline, ..Self::new(config)? })
+    }
+
+    /// Sends nothing but lists and watches while the fence is closed.
+    pub fn behind(self, fence: &Fence) -> Self {
+        Self { fence: fence.clone(), ..self }
+    }
+
+    /// Other connections behind the same fence.
+    pub(super) fn sibling(&self, config: kube::Config) -> anyhow::Result<Self> {
+        Ok(Self::new(config)?.behind(&self.fence))
+    }
+
+    pub(super) fn acting_as(&self, account: Arc<Account>) -> Self {
+        Self { account: Some(account), ..self.clone() }
     }
 
     /// The same connections under a rate limit of its own, if the flags ask for one.
     pub fn limited(&self, flags: &KubeFlags) -> Self {
         let asked = flags.kube_api_qps.is_some() || flags.kube_api_burst.is_some();
         let (qps, burst) = (flags.kube_api_qps.unwrap_or(DEFAULT_QPS), flags.kube_api_burst.unwrap_or(DEFAULT_BURST));
-        Self { client: self.client.clone(), limit: (asked && qps > 0.0).then(|| Arc::new(RateLimit::new(qps, burst))) }
+        Self { limit: (asked && qps > 0.0).then(|| Arc::new(RateLimit::new(qps, burst))), ..self.clone() }
     }
 
     pub(super) fn client(&self) -> kube::Client {
@@ -116,6 +163,20 @@ impl Kube {
 
     pub async fn create(&self, path: &str, object: &Value) -> Result<(), KubeError> {
         self.send::<Written>(Method::POST, path, METADATA_ONLY, Some((JSON, object))).await.map(drop)
+    }
+
+    /// Like `create`, but gives the whole answer.
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, KubeError> {
+        self.send(Method::POST, path, JSON, Some((JSON, object))).await
+    }
+
+    /// The object must be whole, and carry the `resourceVersion` that was read.
+    pub async fn replace<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, KubeError> {
+        self.send(Method::PUT, path, JSON, Some((JSON, object))).await
+    }
+
+    pub async fn check_health(&self) -> Result<(), KubeError> {
+        self.exchange(Method::GET, "/healthz", "*/*", None).await.map(drop)
     }
 
     /// Gives the object's new `resourceVersion`.
@@ -141,17 +202,45 @@ impl Kube {
         accept: &'static str,
         body: Option<(&'static str, &Value)>,
     ) -> Result<T, KubeError> {
+        // kube would log an answer that it cannot parse, and one may hold a token.
+        let answer = self.exchange(method, path, accept, body).await?;
+        Ok(serde_json::from_str(&answer).map_err(kube::Error::SerdeError)?)
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &'static str,
+        body: Option<(&'static str, &Value)>,
+    ) -> Result<String, KubeError> {
         if let Some(limit) = &self.limit {
             limit.take().await;
         }
-        let request = Request::builder().method(method).uri(path).header(header::ACCEPT, accept);
-        let request = match body {
-            Some((kind, body)) => request.header(header::CONTENT_TYPE, kind).body(body.to_string().into_bytes()),
-            None => request.body(Vec::new()),
+        let attempt = |token: Option<&HeaderValue>| {
+            let mut request = Request::builder().method(&method).uri(path).header(header::ACCEPT, accept);
+            if let Some(token) = token {
+                request = request.header(header::AUTHORIZATION, token);
+            }
+            Box::pin(self.transmit(match body {
+                Some((kind, body)) => request.header(header::CONTENT_TYPE, kind).body(body.to_string().into_bytes()),
+                None => request.body(Vec::new()),
+            }))
         };
-        let request = request.map_err(kube::Error::HttpError)?;
-        let answer = tokio::time::timeout(DEADLINE, Box::pin(self.client.request(request))).await;
-        Ok(answer.map_err(|_| KubeError::NoAnswer(format!("timed out after {DEADLINE:?}")))??)
+        let Some(account) = &self.account else { return attempt(None).await };
+        let token = account.authorization(None).await?;
+        match attempt(Some(&token)).await {
+            Err(error) if error.is(StatusCode::UNAUTHORIZED) => {
+                attempt(Some(&account.authorization(Some(&token)).await?)).await
+            }
+            answer => answer,
+        }
+    }
+
+    async fn transmit(&self, request: http::Result<Request<Vec<u8>>>) -> Result<String, KubeError> {
+        let answer = self.fence.guard(self.client.request_text(request.map_err(kube::Error::HttpError)?));
+        let answer = tokio::time::timeout(self.deadline, answer).await;
+        Ok(answer.map_err(|_| KubeError::NoAnswer(format!("timed out after {:?}", self.deadline)))??)
     }
 }
 

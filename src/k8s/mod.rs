@@ -1,6 +1,8 @@
 //! The Kubernetes side: slim caches fed by watches, work queues, narrow patches and events.
 
+pub mod accounts;
 pub mod client;
+mod counted;
 pub mod events;
 pub mod labels;
 pub mod node;

@@ -24,6 +24,8 @@ use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use crate::election::Fence;
+
 #[derive(Clone, Debug)]
 pub struct Client(Arc<Pools>);
 
@@ -33,6 +35,7 @@ struct Pools {
     /// For plain HTTP, which is not worth loading the system's roots for.
     trusting_nobody: TlsContext,
     open: Mutex<HashMap<PoolKey, SharedHttpConnector>>,
+    fence: Fence,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -43,14 +46,14 @@ struct PoolKey {
 }
 
 impl Client {
-    pub fn from_env() -> anyhow::Result<Self> {
+    pub fn from_env(fence: &Fence) -> anyhow::Result<Self> {
         let trust = match std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
             Some(path) => bundle(path.as_ref()).with_context(|| format!("cannot use AWS_CA_BUNDLE {path:?}"))?,
             None => TrustStore::default(),
         };
         let context = |trust| TlsContext::builder().with_trust_store(trust).build();
         let (trusting, trusting_nobody) = (context(trust)?, context(TrustStore::empty())?);
-        Ok(Self(Arc::new(Pools { trusting, trusting_nobody, open: Mutex::default() })))
+        Ok(Self(Arc::new(Pools { trusting, trusting_nobody, open: Mutex::default(), fence: fence.clone() })))
     }
 }
 
@@ -103,7 +106,9 @@ impl HttpConnector for Dispatch {
             local: uri.host().is_some_and(is_local),
         };
         let pool = self.pools.open.lock().entry(key).or_insert_with_key(|key| self.open(key)).clone();
-        pool.call(request)
+        // Every attempt of the SDK passes here, after any wait for credentials or a retry.
+        let fence = self.pools.fence.clone();
+        HttpConnectorFuture::new(async move { fence.guard(async { pool.call(request).await }).await })
     }
 }
 

@@ -48,6 +48,15 @@ pub struct ElectionFlags {
 }
 
 impl ElectionFlags {
+    /// A name that the API server refuses would leave us standing by for ever.
+    pub fn is_name(name: &str) -> bool {
+        let is_label = |label: &str| {
+            let allowed = label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+            allowed && !label.is_empty() && label.trim_matches('-') == label
+        };
+        name.len() <= 253 && name.split('.').all(is_label)
+    }
+
     pub(super) fn check(&mut self, faults: &mut Vec<String>) {
         self.leader_migration_config.take_if(|path| path.as_os_str().is_empty());
         if !self.leader_elect {
@@ -74,7 +83,7 @@ impl ElectionFlags {
             ("--leader-elect-resource-name", &self.leader_elect_resource_name),
             ("--leader-elect-resource-namespace", &self.leader_elect_resource_namespace),
         ] {
-            if name.is_empty() || !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.')) {
+            if !Self::is_name(name) {
                 faults.push(format!("{flag}: {name:?} must be a name of lower-case letters, digits, dashes and dots"));
             }
         }

@@ -1,0 +1,102 @@
+//! Keeps requests from leaving once a Lease may have passed to another process.
+//!
+//! A leader exits when it cannot renew, but one that thaws after a freeze could send a request before it notices. So
+//! requests consult the clock themselves.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+/// The time for which one write of a Lease lets us act.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Term {
+    pub end: Instant,
+    /// The monotonic clock can stand still while a machine is suspended or paused.
+    wall_end: SystemTime,
+}
+
+impl Term {
+    pub fn starting_now(length: Duration) -> Self {
+        Self { end: Instant::now() + length, wall_end: SystemTime::now() + length }
+    }
+
+    fn lasts(&self) -> bool {
+        Instant::now() < self.end && SystemTime::now() < self.wall_end
+    }
+}
+
+/// Open while the term of every Lease that was won lasts, and so always open where there is no election.
+#[derive(Clone, Debug, Default)]
+pub struct Fence(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    terms: Mutex<BTreeMap<String, Term>>,
+    changed: Notify,
+}
+
+impl Fence {
+    /// Lets `request` advance only while the fence is open. That is checked whenever it wakes, so after a handshake
+    /// and before a retry too. It waits rather than fails: either a renewal comes, or the process ends.
+    pub async fn guard<F: Future>(&self, request: F) -> F::Output {
+        let mut request = pin!(request);
+        loop {
+            let changed = self.0.changed.notified();
+            let advance = poll_fn(|cx| match self.is_open() {
+                true => request.as_mut().poll(cx).map(Some),
+                false => Poll::Ready(None),
+            });
+            match advance.await {
+                Some(output) => return output,
+                None => changed.await,
+            }
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        self.0.terms.lock().values().all(Term::lasts)
+    }
+
+    pub(super) fn set(&self, lease: &str, term: Term) {
+        self.0.terms.lock().insert(lease.into(), term);
+        self.0.changed.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    fn lasting() -> Term {
+        Term::starting_now(Duration::from_secs(3600))
+    }
+
+    #[tokio::test]
+    async fn a_request_under_way_stops_when_any_term_ends_by_either_clock_and_resumes_on_renewal() {
+        for ended in [Term { end: Instant::now(), ..lasting() }, Term { wall_end: SystemTime::now(), ..lasting() }] {
+            let fence = Fence::default();
+            fence.set("main", lasting());
+            let (connected, handshake) = oneshot::channel();
+            let mut request = pin!(fence.guard(handshake));
+            assert!(request.as_mut().now_or_never().is_none());
+
+            fence.set("migration", ended);
+            connected.send(()).unwrap();
+            fence.set("main", lasting());
+            assert!(request.as_mut().now_or_never().is_none());
+
+            fence.set("migration", lasting());
+            assert_eq!(request.now_or_never(), Some(Ok(())));
+        }
+    }
+}
