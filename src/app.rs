@@ -13,11 +13,12 @@ use crate::health::Health;
 use crate::k8s::accounts::Accounts;
 use crate::k8s::client::{self, Kube};
 use crate::k8s::watch::Store;
-use crate::server;
+use crate::{metrics, server};
 
 /// Runs until something fatal happens. All that can fail comes before the election, so that a standby is known to work.
 pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let port = server::bind(&flags)?;
+    metrics::report_version(flags.version());
     let (health, fence) = (Health::default(), Fence::default());
     let election = Election::prepare(&flags, &fence, &health)?;
     let config = CloudConfig::load(flags.cloud_config.as_deref())?;

@@ -1,25 +1,37 @@
-//! Logs: one line of text on stderr for each event.
+//! Logs: one line on stderr for each event, as text or JSON.
 
 use std::fmt::{self, Write};
+use std::sync::OnceLock;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use tracing::{Level, Subscriber};
+use serde_json::{Map, Value};
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::{MakeWriter, format};
-use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::fmt::format::{JsonFields, Writer};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields, MakeWriter, format};
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::config::Flags;
+use crate::config::{Flags, LogFormat};
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 /// Starts logging, and logs the warnings about the flags.
 pub fn init(flags: &Flags) {
-    subscriber(flags.verbosity, std::io::stderr).init();
+    subscriber(flags.verbosity, *FORMAT.get_or_init(|| flags.logging_format), std::io::stderr).init();
+    tracing::info!(version = %flags.version(), provider = %flags.cloud_provider, "Starting");
     for warning in flags.warnings() {
         tracing::warn!("{warning}");
     }
 }
 
-fn subscriber(verbosity: u32, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) -> impl Subscriber {
+fn subscriber(
+    verbosity: u32,
+    form: LogFormat,
+    writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+) -> impl Subscriber {
     let level = match verbosity {
         0..=2 => Level::INFO,
         3..=4 => Level::DEBUG,
@@ -31,12 +43,45 @@ fn subscriber(verbosity: u32, writer: impl for<'a> MakeWriter<'a> + Send + Sync 
         "message" => write!(Escaping(line), "{value:?}"),
         name => write!(Escaping(line), "{name}={value:?}"),
     });
-    let text = tracing_subscriber::fmt::layer().with_target(false).fmt_fields(fields.delimited(" "));
-    tracing_subscriber::registry().with(filter).with(text.with_writer(writer))
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer);
+    let lines = match form {
+        LogFormat::Text => lines.with_target(false).fmt_fields(fields.delimited(" ")).boxed(),
+        LogFormat::Json => lines.fmt_fields(JsonFields::new()).event_format(Json).boxed(),
+    };
+    tracing_subscriber::registry().with(filter).with(lines)
 }
 
-/// Prints why the process ends. Unlike a log line it may span lines, and it needs no `init`.
+/// One flat object, with `ts` in milliseconds and `msg` as Kubernetes' own components write them.
+struct Json;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Json {
+    fn format_event(&self, context: &FmtContext<S, JsonFields>, mut line: Writer, event: &Event) -> fmt::Result {
+        let mut object = Map::new();
+        let mut add = |fields: &str| object.extend(serde_json::from_str::<Map<_, _>>(fields).unwrap_or_default());
+        for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
+            add(span.extensions().get::<FormattedFields<JsonFields>>().map_or("", |fields| fields));
+        }
+        let mut own = String::new();
+        context.format_fields(Writer::new(&mut own), event)?;
+        add(&own);
+
+        let message = object.remove("message").unwrap_or_default();
+        let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        object.insert("ts".into(), (micros as f64 / 1000.0).into());
+        object.insert("level".into(), event.metadata().level().as_str().to_ascii_lowercase().into());
+        object.insert("msg".into(), message);
+        for c in Value::Object(object).to_string().chars() {
+            if misleads(c) { write!(line, "\\u{:04x}", u32::from(c)) } else { line.write_char(c) }?;
+        }
+        writeln!(line)
+    }
+}
+
+/// Prints why the process ends. As text it may span lines, unlike a log line, and it needs no `init`.
 pub fn print_fatal(message: &str) {
+    if FORMAT.get() == Some(&LogFormat::Json) {
+        return tracing::error!("{}", message.trim_start_matches("error: "));
+    }
     let mut text = String::new();
     for line in message.lines() {
         let _ = Escaping(&mut text).write_str(line);
@@ -46,18 +91,17 @@ pub fn print_fatal(message: &str) {
     let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
 }
 
-/// Keeps users' text from forging a log line, driving the terminal or reordering what is shown.
+/// Whether users' text could forge a log line with it, drive the terminal or reorder what is shown.
+fn misleads(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 struct Escaping<W>(W);
 
 impl<W: Write> Write for Escaping<W> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.chars().try_for_each(|c| {
-            if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-                write!(self.0, "{}", c.escape_default())
-            } else {
-                self.0.write_char(c)
-            }
-        })
+        text.chars()
+            .try_for_each(|c| if misleads(c) { write!(self.0, "{}", c.escape_default()) } else { self.0.write_char(c) })
     }
 }
 
@@ -68,9 +112,9 @@ mod tests {
 
     use super::*;
 
-    fn logged(verbosity: u32, log: impl FnOnce()) -> String {
+    fn logged(verbosity: u32, form: LogFormat, log: impl FnOnce()) -> String {
         let (mut reader, writer) = std::io::pipe().unwrap();
-        tracing::subscriber::with_default(subscriber(verbosity, Mutex::new(writer)), log);
+        tracing::subscriber::with_default(subscriber(verbosity, form, Mutex::new(writer)), log);
         let mut text = String::new();
         reader.read_to_string(&mut text).unwrap();
         text
@@ -79,7 +123,7 @@ mod tests {
     #[test]
     fn verbosity_opens_our_own_logs_and_never_those_of_dependencies() {
         for (verbosity, lines) in [(0, 2), (2, 2), (3, 3), (4, 3), (5, 4), (99, 4)] {
-            let text = logged(verbosity, || {
+            let text = logged(verbosity, LogFormat::Text, || {
                 tracing::info!("info");
                 tracing::debug!("debug");
                 tracing::trace!("trace");
@@ -93,7 +137,13 @@ mod tests {
     #[test]
     fn users_text_stays_on_its_line() {
         let name = "é\n\u{1b}[2J\u{202e}";
-        let text = logged(0, || tracing::info_span!("sync", node = %name).in_scope(|| tracing::info!(%name, "{name}")));
+        let log = || tracing::info_span!("sync", node = %name).in_scope(|| tracing::info!(%name, "{name}"));
+        let json = logged(0, LogFormat::Json, log);
+        assert!(!json.trim_end().contains(misleads), "{json}");
+        let object: Value = serde_json::from_str(&json).unwrap();
+        assert_eq!([&object["node"], &object["name"], &object["msg"]], [name; 3]);
+
+        let text = logged(0, LogFormat::Text, log);
         let escaped = r"é\n\u{1b}[2J\u{202e}";
         assert!(text.ends_with(&format!("INFO sync{{node={escaped}}}: {escaped} name={escaped}\n")), "{text}");
     }

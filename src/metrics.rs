@@ -76,11 +76,6 @@ metrics! {
 pub const UNLABELLED: &[&str] = &[];
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
-    let platform = format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH);
-    let version = concat!("v", env!("CARGO_PKG_VERSION"));
-    let (major, minor) = (env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"));
-    BUILD_INFO.with_label_values(&[version, major, minor, &platform, "rustc"]).set(1);
-
     let registry = Registry::new();
     let collectors = all().into_iter().map(|(_, collector)| collector);
     #[cfg(target_os = "linux")]
@@ -88,6 +83,13 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     collectors.for_each(|collector| registry.register(collector).expect("names are unique, and a test shows it"));
     registry
 });
+
+/// Takes a version such as `v1.2.3`.
+pub fn report_version(version: &str) {
+    let platform = format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH);
+    let number = |place| version.trim_start_matches('v').split('.').nth(place).unwrap_or_default();
+    BUILD_INFO.with_label_values(&[version, number(0), number(1), &platform, "rustc"]).set(1);
+}
 
 /// In Prometheus's text format.
 pub fn render() -> String {

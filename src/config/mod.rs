@@ -9,4 +9,7 @@ pub use cloud::{
     NodeConfig, RouteConfig, Service,
 };
 pub use controller::Controller;
-pub use flags::{ElectionFlags, Flags, KubeFlags, NodeFlags, Provider, RouteFlags, ServiceFlags, TaggingFlags};
+pub use flags::{
+    AccessFlags, ElectionFlags, Flags, HttpsFlags, KubeFlags, List, LogFormat, NodeFlags, Provider, RouteFlags,
+    ServiceFlags, TaggingFlags,
+};

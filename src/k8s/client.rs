@@ -255,3 +255,21 @@ struct WrittenMetadata {
     #[serde(default)]
     resource_version: String,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::KUBE_REQUESTS;
+
+    #[tokio::test]
+    async fn a_retry_waits_at_the_fence_and_is_counted() {
+        let fence = Fence::default();
+        let (url, was_open) = fence.trap().await;
+        let kube = Kube::new(kube::Config::new(url.parse().unwrap())).unwrap().behind(&fence);
+        assert!(kube.create("/any", &json!({})).await.unwrap_err().is(StatusCode::BAD_REQUEST));
+        assert_eq!(*was_open.lock(), [true, true]);
+        for code in ["503", "400"] {
+            assert_eq!(KUBE_REQUESTS.with_label_values(&[code, "POST", &url["http://".len()..]]).get(), 1);
+        }
+    }
+}

@@ -1,12 +1,17 @@
 //! The real binary, against real etcd and kube-apiserver and the AWS simulator. The tests are one program so that they
 //! share a pool of control planes.
 
+mod accounts;
 mod addresses;
+mod arguments;
 mod classic;
 mod classic_annotations;
 mod classic_faults;
 mod cluster_tags;
+mod election;
 mod fargate;
+mod https;
+mod https_client;
 mod in_tree;
 mod lifecycle;
 mod nodes;
@@ -15,6 +20,7 @@ mod restart;
 mod routes;
 mod session;
 mod tagging;
+mod takeover;
 mod topology;
 
 use testbed::Bed;

@@ -1,6 +1,7 @@
 //! The process from outside: its command line, its cloud config, and how it ends.
 
 use aws_sim::Fault;
+use serde_json::Value;
 use testbed::signals::{SIGINT, SIGTERM};
 use testbed::{Launch, NewNode, NewService, Pass, UNINITIALIZED_TAINT};
 
@@ -26,8 +27,9 @@ async fn a_bad_flag_is_named_before_any_request() {
         ("--node-monitor-period=5", "--node-monitor-period"),
         ("--controllers=*,route-controller", "route-controller"),
         ("--configure-cloud-routes", "--cluster-cidr"),
-        ("--leader-elect", "--leader-elect=false"),
-        ("--secure-port=10258", "--secure-port=0"),
+        ("--controllers=*,tagging", "--tags"),
+        ("--secure-port=65536", "--secure-port"),
+        ("--logging-format=xml", "--logging-format"),
         ("--cloud-config=missing.conf", "missing.conf"),
         ("--kube-api-qps=\u{1b}[2J\r", "--kube-api-qps"),
     ] {
@@ -62,6 +64,21 @@ async fn a_config_saved_on_windows_with_an_unknown_key_starts() {
     let config = format!("\u{feff}{}DisableStrictZoneCheck = true\n", bed.cloud_config()).replace('\n', "\r\n");
     let controller = bed.controller().config(config).start().await;
     assert!(controller.logs("line 6: DisableStrictZoneCheck").await.contains("WARN"));
+}
+
+#[tokio::test]
+async fn json_logs_are_one_object_on_each_line_up_to_a_fatal_error() {
+    let objects = |log: &str| log.lines().map(|line| serde_json::from_str(line).expect(line)).collect::<Vec<Value>>();
+    let bed = bed().await;
+    let launch = bed.controller().flag("--logging-format=json");
+    let controller = launch.clone().start().await;
+    controller.stop().await;
+    let lines = objects(&controller.log());
+    assert!(lines.iter().all(|line| line["ts"].is_f64() && line["level"].is_string()), "{lines:?}");
+    assert!(lines.iter().any(|line| line["msg"] == "Serving cluster" && line["id"] == testbed::CLUSTER), "{lines:?}");
+
+    let output = refused(launch.config("[Global]\nZone = nowhere\n"), &["nowhere"]).await;
+    assert_eq!(objects(&output).last().unwrap()["level"], "error");
 }
 
 #[tokio::test]

@@ -3,6 +3,8 @@
 mod ini;
 mod keys;
 #[cfg(test)]
+mod reference;
+#[cfg(test)]
 mod tests;
 mod v1;
 

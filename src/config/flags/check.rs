@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::Flags;
+use super::{Flags, List, https};
 use crate::config::Controller;
 use crate::config::controller::Selection;
 
@@ -12,6 +12,7 @@ impl Flags {
         let mut faults = Vec::new();
         self.unset_blanks();
         self.select_controllers(&mut faults);
+        https::check(&mut self.https, &mut self.access, &mut faults);
         self.election.check(&mut faults);
         self.tagging.check(self.enabled(Controller::Tagging), &mut faults);
         faults
@@ -32,8 +33,8 @@ impl Flags {
     }
 
     fn select_controllers(&mut self, faults: &mut Vec<String>) {
-        let entries = self.controllers.iter().flat_map(|list| &list.0).map(String::as_str);
-        let Selection { mut enabled, named } = Selection::parse(entries, faults);
+        let entries = List::items(&self.controllers);
+        let Selection { mut enabled, named } = Selection::parse(entries.iter().map(String::as_str), faults);
 
         if enabled.remove(&Controller::Route) && self.routes.configure_cloud_routes != Some(false) {
             let asked_for = self.routes.configure_cloud_routes.is_some() || named.contains(&Controller::Route);

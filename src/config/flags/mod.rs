@@ -2,11 +2,16 @@
 
 mod check;
 mod election;
+mod https;
+mod ignored;
+#[cfg(test)]
+mod reference;
 mod syntax;
 mod tagging;
 #[cfg(test)]
 mod tests;
 mod value;
+mod version;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -15,12 +20,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser};
+use clap::{Args, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use ipnet::IpNet;
 
 pub use self::election::ElectionFlags;
+pub use self::https::{AccessFlags, HttpsFlags};
 pub use self::tagging::TaggingFlags;
-use self::value::{List, boolean, duration, integer, list, path, period, rate, workers};
+pub use self::value::List;
+use self::value::{boolean, duration, integer, list, path, period, rate, workers};
+use self::version::Version;
 use super::Controller;
 
 /// A boolean that may be given a value. Under its own name, clap would make it a flag that takes none.
@@ -28,7 +36,8 @@ type Switch = bool;
 
 /// The AWS cloud provider for Kubernetes on EC2: Nodes, VPC routes and load balancers.
 #[derive(Clone, Debug, Parser)]
-#[command(version, disable_version_flag = true, args_override_self = true, max_term_width = 120)]
+#[command(args_override_self = true, max_term_width = 120)]
+#[command(after_help = "The other flags of kubernetes/cloud-provider-aws are accepted, and ignored with a warning.")]
 pub struct Flags {
     /// The provider to run: aws
     #[arg(long, value_name = "NAME", value_parser = Provider::parse)]
@@ -47,9 +56,14 @@ pub struct Flags {
     #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value = "0")]
     pub verbosity: u32,
 
-    /// Print the version
-    #[arg(long, action = ArgAction::Version)]
-    version: (),
+    /// The form of log lines: text, or json for one object on each line
+    #[arg(long, value_name = "FORMAT", default_value = "text", hide_possible_values = true)]
+    pub logging_format: LogFormat,
+
+    /// Print the version and exit. --version=raw adds details; --version=vX.Y.Z runs, and reports that version
+    #[arg(long, value_name = "HOW", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = Version::parse, action = clap::ArgAction::Append)]
+    version: Vec<Version>,
 
     #[command(flatten, next_help_heading = "Kubernetes API")]
     pub kube: KubeFlags,
@@ -67,7 +81,7 @@ pub struct Flags {
     #[command(flatten, next_help_heading = "Load balancers")]
     pub services: ServiceFlags,
 
-    /// A name for the cluster. It is not the cluster ID, and selects no AWS resource
+    /// Goes into the names of NLBs' security groups. It is not the cluster ID, and selects no AWS resource
     #[arg(long, value_name = "NAME", default_value = "kubernetes", help_heading = "Load balancers")]
     pub cluster_name: String,
 
@@ -77,9 +91,11 @@ pub struct Flags {
     #[command(flatten, next_help_heading = "Leader election")]
     pub election: ElectionFlags,
 
-    /// The HTTPS port for health checks and metrics. 0 turns it off
-    #[arg(long, value_name = "PORT", default_value = "10258", value_parser = integer::<u16>)]
-    secure_port: u16,
+    #[command(flatten, next_help_heading = "HTTPS")]
+    pub https: HttpsFlags,
+
+    #[command(flatten, next_help_heading = "HTTPS access")]
+    pub access: AccessFlags,
 
     #[arg(skip)]
     enabled: BTreeSet<Controller>,
@@ -144,10 +160,6 @@ pub struct RouteFlags {
     /// How often the route table is compared with the Nodes. A change to a Node is acted on at once
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
     pub route_reconciliation_period: Duration,
-
-    /// No effect: kube-controller-manager assigns pod CIDRs
-    #[arg(long, default_value = "false", value_parser = boolean)]
-    allocate_node_cidrs: Switch,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -159,6 +171,12 @@ pub struct ServiceFlags {
     /// How often each load balancer is checked for changes made outside Kubernetes [default: 0, never]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub service_resync_period: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,11 +205,23 @@ impl Flags {
     /// Parses and checks a command line whose first word is the program's name.
     /// As usual with clap, `--help` and `--version` come back as errors whose `use_stderr()` is false.
     pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, clap::Error> {
-        let command = Self::command().mut_args(syntax::let_booleans_stand_alone);
+        let command = Self::all_arguments();
         let args = syntax::normalise(&command, args.into_iter().map(Into::into)).map_err(|fault| refusal(&[fault]))?;
-        let mut flags = Self::from_arg_matches(&command.try_get_matches_from(args)?)?;
-        let faults = flags.check();
+        Version::print_if_asked(&args)?;
+        let matches = command.try_get_matches_from(args)?;
+        let mut flags = Self::from_arg_matches(&matches)?;
+        let faults = [flags.check(), ignored::faults(&matches, flags.https.secure_port)].concat();
+        flags.warnings.extend(ignored::warnings(&matches));
         if faults.is_empty() { Ok(flags) } else { Err(refusal(&faults)) }
+    }
+
+    fn all_arguments() -> Command {
+        Self::command().args(ignored::arguments()).mut_args(syntax::let_booleans_stand_alone)
+    }
+
+    /// The version to report, such as `v1.2.3`.
+    pub fn version(&self) -> &str {
+        Version::reported(&self.version)
     }
 
     pub fn enabled(&self, controller: Controller) -> bool {

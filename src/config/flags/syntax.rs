@@ -43,7 +43,7 @@ pub fn normalise(command: &Command, args: impl Iterator<Item = OsString>) -> Res
                 }
                 None
             }
-            (None, Some(arg)) if arg.get_action().takes_values() => {
+            (None, Some(arg)) if arg.get_action().takes_values() && !arg.is_require_equals_set() => {
                 Some(words.next().ok_or_else(|| format!("--{name} needs a value"))?)
             }
             (None, _) => None,

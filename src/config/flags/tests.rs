@@ -56,15 +56,15 @@ fn names_are_exact_but_for_underscores() {
 
 #[test]
 fn booleans_never_take_the_next_word() {
-    assert!(parse(&["--allocate-node-cidrs", "--v=1"]).routes.allocate_node_cidrs);
+    assert!(parse(&["--permit-port-sharing", "--v=1"]).https.permit_port_sharing);
     for (spellings, value) in [("1 t T true True TRUE", true), ("0 f F false False FALSE", false)] {
         for spelling in spellings.split(' ') {
-            assert_eq!(parse(&[&format!("--allocate-node-cidrs={spelling}")]).routes.allocate_node_cidrs, value);
+            assert_eq!(parse(&[&format!("--permit-port-sharing={spelling}")]).https.permit_port_sharing, value);
         }
     }
     assert_refused(&["--leader-elect", "false"], "write --leader-elect=false");
-    assert_refused(&["--allocate-node-cidrs=yes"], "--allocate-node-cidrs");
-    assert_refused(&["--allocate-node-cidrs="], "--allocate-node-cidrs");
+    assert_refused(&["--permit-port-sharing=yes"], "--permit-port-sharing");
+    assert_refused(&["--permit-port-sharing="], "--permit-port-sharing");
 }
 
 #[test]
@@ -152,8 +152,66 @@ fn the_provider_must_be_named() {
     assert!(Flags::from_args(["ccm"]).unwrap_err().to_string().contains("--cloud-provider"));
 }
 
+#[test]
+fn the_version_is_printed_or_replaced() {
+    let printed = |args: &[&str]| try_parse(args).unwrap_err().to_string();
+    assert_eq!(printed(&["--version", "-v=2"]), concat!("Kubernetes v", env!("CARGO_PKG_VERSION"), "\n"));
+    assert_eq!(printed(&["--version=v1.2.3-a", "--version"]), "Kubernetes v1.2.3-a\n");
+    assert!(printed(&["--version=raw"]).contains(std::env::consts::ARCH));
+    assert_eq!(parse(&["--version=v1.2.3+b", "--version=false"]).version(), "v1.2.3+b");
+    assert_refused(&["--version=1.2"], "--version");
+}
+
+#[test]
+fn a_flag_without_meaning_warns_once_and_keeps_its_type() {
+    let flags = parse(&["--configure-cloud-routes=0", "--profiling", "--port", "0", "--port=0", "--webhooks=*"]);
+    let named: Vec<_> = flags.warnings().iter().filter_map(|warning| warning.split_once(" is ignored")).collect();
+    assert_eq!(named.iter().map(|(flag, _)| *flag).collect::<Vec<_>>(), ["--profiling", "--port", "--webhooks"]);
+    assert!(!try_parse(&["--help"]).unwrap_err().to_string().contains("--profiling"));
+    for flag in ["--profiling=no", "--min-resync-period=12", "--feature-gates=A", "--address=here", "--webhooks=a"] {
+        assert_refused(&[flag], flag.split('=').next().unwrap());
+    }
+    assert_refused(&["--secure-port=1", "--webhook-secure-port=1"], "must differ");
+}
+
+#[test]
+fn the_lease_must_outlast_its_renewal() {
+    for (flag, expected) in [
+        ("--leader-elect-lease-duration=10s", "must be longer than --leader-elect-renew-deadline"),
+        ("--leader-elect-renew-deadline=2400ms", "1.2 times"),
+        ("--leader-elect-retry-period=0", "longer than zero"),
+        ("--leader-elect-resource-lock=endpoints", "must be leases"),
+        ("--leader-elect-resource-name=a/b", "a/b"),
+    ] {
+        assert_refused(&["--leader-elect", flag], expected);
+        assert!(!parse(&[flag]).election.leader_elect);
+    }
+}
+
+#[test]
+fn tags_merge_and_are_checked_only_for_a_controller_that_runs() {
+    let flags = parse(&["--tags=a=1,b", "--tags=c=2,d=x=y,e=", "--tags=c=3", "--resources=volume"]);
+    let tags: Vec<_> = flags.tagging.tags().iter().map(|(key, value)| format!("{key}:{value}")).collect();
+    assert_eq!(tags, ["a:1,b", "c:3", "d:x=y", "e:"]);
+    assert_refused(&["--tags=a"], "KEY=VALUE");
+    assert_refused(&["--tags=a=1,b,c=2"], "KEY=VALUE");
+    assert_refused(&["--controllers=tagging"], "needs --tags");
+    assert_refused(&["--controllers=tagging"], "needs --resources");
+    for (flag, expected) in [
+        ("--resources=instance,instance", "cannot be tagged"),
+        ("--tags=AWS:a=1", "reserves"),
+        ("--tags==1", "1 to 128"),
+        (&format!("--tags=a={}", "é".repeat(257)), "256"),
+        ("--tagging-controller-rate-limit=-1", "negative"),
+        ("--tagging-controller-concurrent-node-syncs=0", "at least 1"),
+    ] {
+        assert_refused(&["--controllers=tagging", "--tags=a=1", "--resources=instance", flag], expected);
+    }
+}
+
 fn word() -> impl Strategy<Value = String> {
-    let names: Vec<_> = Flags::command().get_arguments().filter_map(|arg| arg.get_long().map(String::from)).collect();
+    let names: Vec<_> =
+        Flags::all_arguments().get_arguments().filter_map(|arg| arg.get_long().map(String::from)).collect();
     let flag = (prop::sample::select(names), "(=[-0-9a-z,*./\"]{0,8})?");
     prop_oneof![flag.prop_map(|(name, value)| format!("--{name}{value}")), "-{0,3}[vh=é0]{0,3}", ".*"]
 }

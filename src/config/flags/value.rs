@@ -93,6 +93,13 @@ fn split_sign(text: &str) -> (bool, &str) {
 #[derive(Clone, Debug, PartialEq)]
 pub struct List(pub Vec<String>);
 
+impl List {
+    /// Those of all uses together.
+    pub fn items(uses: &[Self]) -> Vec<String> {
+        uses.iter().flat_map(|list| list.0.clone()).collect()
+    }
+}
+
 /// One CSV record: double quotes protect commas, and two of them in a quoted item stand for one.
 pub fn list(text: &str) -> Parsed<List> {
     const STRAY_QUOTE: &str = "double quotes must enclose a whole item";

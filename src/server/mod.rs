@@ -1,0 +1,78 @@
+//! The HTTPS server for probes and metrics.
+
+mod authentication;
+mod authorisation;
+mod certificates;
+mod clients;
+mod files;
+mod listener;
+mod paths;
+mod review;
+mod tls;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+
+use self::authentication::Authenticator;
+use self::authorisation::Authoriser;
+use self::clients::Clients;
+use self::paths::Paths;
+use self::tls::Tls;
+use crate::config::{AccessFlags, Flags};
+use crate::health::Health;
+use crate::k8s::client::{self, Kube};
+
+/// A port that is ours, and on which nothing is answered yet.
+pub struct Bound {
+    listener: TcpListener,
+    tls: Tls,
+    access: AccessFlags,
+}
+
+/// Takes the port and loads the certificates. `None` if the flags turn the server off.
+pub fn bind(flags: &Flags) -> anyhow::Result<Option<Bound>> {
+    if flags.https.secure_port == 0 {
+        return Ok(None);
+    }
+    let listener = listener::bind(&flags.https)?;
+    Ok(Some(Bound { listener, tls: Tls::new(&flags.https)?, access: flags.access.clone() }))
+}
+
+impl Bound {
+    /// Learns whom to trust, and gives the server, which never ends.
+    pub async fn prepare(self, health: Health) -> anyhow::Result<impl Future<Output = ()> + Send + 'static> {
+        let Self { listener, tls, access } = self;
+        let (for_tokens, for_rights) = (&access.authentication_kubeconfig, &access.authorization_kubeconfig);
+        let authentication = delegate("--authentication-kubeconfig", for_tokens.as_deref()).await?;
+        let authorisation = if for_rights == for_tokens {
+            authentication.clone()
+        } else {
+            delegate("--authorization-kubeconfig", for_rights.as_deref()).await?
+        };
+        if authorisation.is_none() {
+            tracing::warn!(
+                "Outside a pod and without --authorization-kubeconfig, only system:masters may read paths that are not \
+                 in --authorization-always-allow-paths"
+            );
+        }
+        let clients = Clients::load(&access, authentication.clone()).await?;
+        let authenticator = Authenticator::new(&access, clients, authentication);
+        let paths = Paths { health, authenticator, authoriser: Authoriser::new(&access, authorisation) };
+        tracing::info!(address = %listener.local_addr()?, "Serving HTTPS");
+        Ok(listener::serve(listener, Arc::new(tls), Arc::new(paths)))
+    }
+}
+
+/// The API server that judges callers, if there is one.
+async fn delegate(flag: &str, kubeconfig: Option<&Path>) -> anyhow::Result<Option<Kube>> {
+    let config = match kubeconfig {
+        Some(path) => {
+            Some(client::read_kubeconfig(path).await.with_context(|| format!("cannot use {flag}={}", path.display()))?)
+        }
+        None => kube::Config::incluster_env().ok(),
+    };
+    config.map(Kube::new).transpose()
+}
