@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::cluster::region_of_zone;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId(Arc<str>);
 
@@ -66,7 +68,7 @@ impl fmt::Display for MachineId {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProviderId<'a> {
     pub machine: MachineId,
-    /// The first path segment before the ID, which nobody has verified.
+    /// What stands where the zone belongs, which nobody has verified.
     pub zone: Option<&'a str>,
 }
 
@@ -83,19 +85,21 @@ pub enum ProviderIdError {
 
 impl<'a> ProviderId<'a> {
     pub fn parse(text: &'a str) -> Result<Self, ProviderIdError> {
-        let path = match text.split_once("://") {
-            Some(("aws", url)) => {
-                let before_query = url.split(['?', '#']).next().unwrap_or_default();
-                before_query.split_once('/').map_or("", |(_host, path)| path)
-            }
+        let (host, path) = match text.split_once("://") {
+            Some(("aws", url)) => url.split(['?', '#']).next().and_then(|url| url.split_once('/')).unwrap_or_default(),
             Some(_) => return Err(ProviderIdError::OtherCloud(text.to_owned())),
-            None => text,
+            None => ("", text),
         };
         let mut segments = path.trim_end_matches('/').rsplit('/');
         let machine = segments.next().and_then(MachineId::parse);
         let machine = machine.ok_or_else(|| ProviderIdError::Malformed(text.to_owned()))?;
-        let zone = segments.rfind(|segment| !segment.is_empty());
+        let zone = segments.chain([host]).rfind(|segment| !segment.is_empty());
         Ok(Self { machine, zone })
+    }
+
+    /// Whether it names a zone of another region, whose instances EC2 will never find in this one.
+    pub fn is_outside(&self, region: &str) -> bool {
+        self.zone.and_then(region_of_zone).is_some_and(|own| own != region)
     }
 }
 
@@ -128,6 +132,13 @@ mod tests {
         for text in ["aws:///us-east-1a/task/fargate-ip-10-0-1-2.ec2.internal", "aws:///z/task/fargate-10.0.1.2"] {
             assert_eq!(ProviderId::parse(text).unwrap().machine, MachineId::Fargate("10.0.1.2".into()));
         }
+    }
+
+    #[test]
+    fn the_zone_tells_another_region_wherever_it_stands() {
+        let outside = |text| ProviderId::parse(text).unwrap().is_outside("us-west-2");
+        assert_eq!(["aws:///eu-west-1a/i-1", "aws://eu-west-1a/i-1", "eu-west-1a/i-1"].map(outside), [true; 3]);
+        assert_eq!(["aws:///us-west-2-lax-1a/i-1", "aws:////i-1", "aws:///zone/i-1"].map(outside), [false; 3]);
     }
 
     #[test]

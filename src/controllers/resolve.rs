@@ -1,7 +1,9 @@
 //! From Nodes to their instances, many at a time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+
+use futures::future::join_all;
 
 use crate::aws::{Aws, AwsError, FargateInterface, INSTANCES_PER_CALL, Instance};
 use crate::cluster::Cluster;
@@ -92,28 +94,27 @@ pub async fn resolve(aws: &Aws, cluster: &Cluster, nodes: &[Arc<Node>]) -> Vec<R
     let mut answers = Vec::with_capacity(nodes.len());
     for batch in nodes.chunks(INSTANCES_PER_CALL) {
         let references = Vec::from_iter(batch.iter().map(|node| reference(node, cluster)));
-        let (mut ids, mut addresses, mut names) = (Vec::new(), Vec::new(), Vec::new());
-        for reference in references.iter().flatten() {
+        let (mut ids, mut addresses, mut names) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (node, reference) in batch.iter().zip(&references) {
+            let Ok(reference) = reference else { continue };
             match reference {
-                Reference::Id(MachineId::Instance(id)) => ids.push(id.clone()),
+                Reference::Id(MachineId::Instance(id)) => {
+                    ids.insert(id.clone(), node.valid_provider_id().and_then(|id| id.zone));
+                }
                 Reference::Id(MachineId::Fargate(address)) => addresses.push(&**address),
                 Reference::DnsName(name) => names.push(&***name),
             }
         }
-        ids.sort();
-        ids.dedup();
+
         let (by_id, by_address, by_name) = tokio::join!(
-            aws.instances(&ids),
+            instances_by_id(aws, &ids),
             aws.fargate_interfaces(&cluster.vpc, &addresses),
             aws.instances_by_dns_name(&names)
         );
-        let by_id =
-            by_id.map(|found| HashMap::<_, Machine>::from_iter(found.into_iter().map(|i| (i.id.clone(), i.into()))));
         let unknown = |id| Unresolved::UnknownId { id, region: cluster.region.clone() };
         answers.extend(references.into_iter().map(|reference| match reference? {
             Reference::Id(MachineId::Instance(id)) => {
-                let found = by_id.as_ref().map_err(Clone::clone)?.get(&id).cloned();
-                found.ok_or_else(|| unknown(MachineId::Instance(id)))
+                by_id.get(&id).cloned().unwrap_or_else(|| Err(unknown(MachineId::Instance(id))))
             }
             Reference::Id(MachineId::Fargate(address)) => {
                 match Vec::from_iter(by_address.as_ref().map_err(Clone::clone)?.iter().filter(|i| i.has(&address)))[..]
@@ -130,6 +131,29 @@ pub async fn resolve(aws: &Aws, cluster: &Cluster, nodes: &[Arc<Node>]) -> Vec<R
         }));
     }
     answers
+}
+
+/// Leaves out the IDs that EC2 does not know. `zones` has the zone that each one's providerID names.
+async fn instances_by_id(aws: &Aws, zones: &BTreeMap<InstanceId, Option<&str>>) -> HashMap<InstanceId, Resolved> {
+    let ask = async |ids: Vec<InstanceId>| (aws.instances(&ids).await, ids);
+    let mut by_zone = BTreeMap::<_, Vec<_>>::new();
+    zones.iter().for_each(|(id, zone)| by_zone.entry(*zone).or_default().push(id.clone()));
+
+    let together = ask(zones.keys().cloned().collect()).await;
+    // While a zone is out, a call that names any instance there can fail, and one that names none works.
+    let answers = if by_zone.len() > 1 && together.0.as_ref().is_err_and(|e| !e.is_throttled() && !e.is_denied()) {
+        join_all(by_zone.into_values().map(ask)).await
+    } else {
+        vec![together]
+    };
+    let mut resolved = HashMap::new();
+    for (answer, ids) in answers {
+        match answer {
+            Ok(found) => resolved.extend(found.into_iter().map(|instance| (instance.id.clone(), Ok(instance.into())))),
+            Err(error) => resolved.extend(ids.into_iter().map(|id| (id, Err(error.clone().into())))),
+        }
+    }
+    resolved
 }
 
 /// Names repeat across VPCs, so only the cluster's tag makes a match ours.

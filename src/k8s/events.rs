@@ -16,11 +16,12 @@ use tokio::sync::mpsc;
 use super::client::{Kube, KubeError, Patch};
 use crate::rate::RateLimit;
 
-/// Room for an event on each Node of the largest cluster. Beyond it events are dropped.
+/// Room for an event on each Node of the largest cluster. Beyond it Warnings are only logged.
 const BACKLOG: usize = 8192;
 const LONGEST_MESSAGE: usize = 4096;
-/// How many different events are remembered, to count a repeat rather than record it anew.
-const REMEMBERED: usize = 1024;
+/// How many different events are remembered, to count a repeat rather than record it anew. It must exceed
+/// the number of Nodes, or a fault of all of them would be recorded anew on every round.
+const REMEMBERED: usize = 7168;
 /// A failure that is retried for ever is counted this often at first, and then once in five minutes.
 const REPEAT_BURST: u32 = 10;
 const REPEATS_PER_SECOND: f64 = 1.0 / 300.0;
@@ -48,6 +49,15 @@ struct Event {
     message: String,
 }
 
+impl Event {
+    fn log(&self) {
+        let Self { subject: Subject { kind, namespace, name, .. }, reason, message, .. } = self;
+        if self.warning {
+            tracing::warn!(kind, namespace = namespace.as_deref(), name = &**name, reason, "{message}");
+        }
+    }
+}
+
 impl Recorder {
     /// The recorder of one source component, and the future that sends its events.
     pub fn new(kube: Kube, source: &'static str) -> (Self, impl Future<Output = ()>) {
@@ -60,12 +70,9 @@ impl Recorder {
         self.record(Event { subject, warning: false, reason, message: message.into() });
     }
 
-    /// Also logs it.
+    /// It is logged too, as often as it is sent.
     pub fn warning(&self, subject: Subject, reason: &'static str, message: impl Into<String>) {
-        let message = message.into();
-        let namespace = subject.namespace.as_deref();
-        tracing::warn!(kind = subject.kind, namespace, name = &*subject.name, reason, "{message}");
-        self.record(Event { subject, warning: true, reason, message });
+        self.record(Event { subject, warning: true, reason, message: message.into() });
     }
 
     fn record(&self, mut event: Event) {
@@ -74,8 +81,8 @@ impl Recorder {
         if event.message.contains(char::is_control) {
             event.message = event.message.replace(char::is_control, " ");
         }
-        if self.0.try_send(event).is_err() {
-            tracing::debug!("Too many events are waiting; dropped one");
+        if let Err(full) = self.0.try_send(event) {
+            full.into_inner().log();
         }
     }
 }
@@ -106,6 +113,7 @@ impl Sink {
             });
             series.count = series.count.saturating_add(1);
             if series.repeats.try_take() {
+                event.log();
                 self.deliver(&event, &series).await;
             }
             if self.recent.len() >= REMEMBERED {

@@ -94,9 +94,17 @@ impl Node {
         self.has_taint(UNINITIALIZED_TAINT)
     }
 
+    pub fn valid_provider_id(&self) -> Option<ProviderId<'_>> {
+        ProviderId::parse(self.provider_id.as_deref()?).ok()
+    }
+
     /// The instance that a valid providerID names.
     pub fn instance_id(&self) -> Option<InstanceId> {
-        ProviderId::parse(self.provider_id.as_deref()?).ok()?.machine.instance()
+        self.valid_provider_id()?.machine.instance()
+    }
+
+    pub fn is_outside(&self, region: &str) -> bool {
+        self.valid_provider_id().is_some_and(|id| id.is_outside(region))
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::api::ObjectMeta;
@@ -16,6 +17,8 @@ use super::client::Kube;
 
 /// A page is held as text while it is parsed, and Nodes run to tens of kilobytes, so this sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
+/// Keeps a server that lists but will not watch from being asked for everything without a break.
+const RELISTING_PAUSE: Duration = Duration::from_secs(5);
 
 /// A view of a core `v1` kind that reads only the fields we use, and skips the rest without building it.
 pub trait Object: DeserializeOwned + Debug + Send + Sync + 'static {
@@ -90,6 +93,7 @@ impl<T: Object> Store<T> {
                     }
                 }
             }
+            tokio::time::sleep(RELISTING_PAUSE).await;
         }
     }
 

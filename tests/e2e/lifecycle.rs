@@ -349,3 +349,16 @@ async fn a_refused_deletion_is_reported_and_tried_again() {
     bed.kube.grant(&identity.user, json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["delete"]}])).await;
     bed.node_gone("terminated").await;
 }
+
+#[tokio::test]
+async fn an_outage_of_one_zone_does_not_keep_the_dead_nodes_of_another() {
+    let bed = bed().await;
+    let unreachable = bed.aws.launch(bed.network.node().zone(testbed::ZONES[1]));
+    bed.kube.add_node(NewNode::initialised(&unreachable).named("unreachable").unready()).await;
+    terminated_node(&bed, "dead").await;
+    bed.aws.inject(Fault::error("Unavailable").when(move |call| call.mentions(&unreachable.id)));
+    hasty(&bed).start().await;
+
+    bed.node_gone("dead").await;
+    assert!(bed.kube.find_node("unreachable").await.is_some());
+}

@@ -16,6 +16,8 @@ use crate::metrics;
 
 /// Of this many Ready Nodes, not all can have lost their instances a moment ago.
 const WITNESSES: usize = 50;
+/// Each takes a call, and a mass disappearance must not use up those that joining Nodes need.
+const CONFIRMED_PER_PASS: usize = 40;
 const CONCURRENT_LOOKUPS: usize = 4;
 
 type Suspect = (Arc<Node>, MachineId);
@@ -69,6 +71,8 @@ impl Absences {
         if self.doubt.is_some() {
             return Vec::new();
         }
+        fastrand::shuffle(&mut suspects);
+        suspects.truncate(CONFIRMED_PER_PASS);
         let lookups = stream::iter(suspects).map(|suspect| confirm_directly(ctx, suspect));
         lookups.buffer_unordered(CONCURRENT_LOOKUPS).filter_map(std::future::ready).collect().await
     }

@@ -30,7 +30,7 @@ pub async fn run(ctx: Context) {
 }
 
 async fn observe_and_plan(ctx: &Context, absences: &mut Absences) -> Vec<(Arc<Node>, Step)> {
-    let (ready, unready): (Vec<_>, Vec<_>) = ctx.nodes.all().into_iter().filter(|n| !n.deleting).partition(|n| n.ready);
+    let (ready, unready): (Vec<_>, Vec<_>) = ctx.nodes.all().into_iter().partition(|n| n.ready);
     let mut steps = Vec::from_iter(ready.into_iter().filter_map(|node| plan::for_ready(&node).map(|s| (node, s))));
 
     let seen = resolve(&ctx.aws, &ctx.cluster, &unready).await;
@@ -56,6 +56,8 @@ async fn carry_out(ctx: &Context, planned_for: Arc<Node>, step: Step) {
     let result = match &step {
         Step::Taint => set_shutdown_taint(ctx, &node, true).await,
         Step::Untaint => set_shutdown_taint(ctx, &node, false).await,
+        // It waits for someone's finalizer.
+        Step::DeleteTerminated(_) | Step::DeleteAbsent(_) if node.deleting => return,
         Step::DeleteTerminated(_) | Step::DeleteAbsent(_) => {
             let message = format!("Deleting node {} because it does not exist in the cloud provider", node.name);
             ctx.events.normal(node.subject(), "DeletingNode", message);

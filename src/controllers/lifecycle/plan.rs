@@ -6,10 +6,10 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::aws::InstanceState;
-use crate::cluster::{Cluster, region_of_zone};
+use crate::cluster::Cluster;
 use crate::controllers::resolve::{Machine, Resolved, Unresolved};
 use crate::k8s::node::Node;
-use crate::machine::{InstanceId, MachineId, ProviderId};
+use crate::machine::{InstanceId, MachineId};
 
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
@@ -34,12 +34,11 @@ pub fn for_unready(node: &Node, seen: &Resolved, cluster: &Cluster, grace: Durat
             _ => None,
         },
         Err(Unresolved::UnknownId { id, .. }) => {
-            // A name that merely looks like an ID proves nothing, and another region's instances are never found here.
-            let provider_id = ProviderId::parse(node.provider_id.as_deref()?).ok()?;
-            let elsewhere = provider_id.zone.and_then(region_of_zone).is_some_and(|region| region != cluster.region);
+            // A name that merely looks like an ID proves nothing.
+            let findable = node.provider_id.is_some() && !node.is_outside(&cluster.region);
             // EC2 can deny an instance launched moments ago, which is just when its Node is not yet Ready.
             let past_grace = Duration::try_from(now.duration_since(node.created)).is_ok_and(|age| age > grace);
-            (past_grace && !elsewhere).then(|| Step::DeleteAbsent(id.clone()))
+            (past_grace && findable).then(|| Step::DeleteAbsent(id.clone()))
         }
         Ok(Machine::Fargate(_)) | Err(_) => None,
     }

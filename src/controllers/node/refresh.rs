@@ -23,15 +23,11 @@ pub async fn run(ctx: &Context, soon: &Notify) {
     loop {
         let complete = pass(ctx).await;
         tracing::debug!("Address refresh done");
-        if complete {
-            retry = FIRST_RETRY;
-            tokio::select! {
-                () = sleep(period) => {}
-                () = async { soon.notified().await; sleep(FIRST_RETRY).await } => {}
-            }
-        } else {
-            sleep(retry.min(period)).await;
-            retry = retry.saturating_mul(2);
+        let pause = if complete { period } else { retry.min(period) };
+        retry = if complete { FIRST_RETRY } else { retry.saturating_mul(2) };
+        tokio::select! {
+            () = sleep(pause) => {}
+            () = async { soon.notified().await; sleep(FIRST_RETRY).await } => {}
         }
     }
 }
@@ -61,7 +57,9 @@ async fn refresh(ctx: &Context, node: Arc<Node>, resolved: Resolved) -> bool {
     let planned = match resolved {
         Ok(machine) => plan::refresh(&node, &machine, &ctx.config.nodes).map_err(|error| error.to_string()),
         // An unready one is the lifecycle controller's business.
-        Err(error @ Unresolved::UnknownId { .. }) if node.ready => Err(error.to_string()),
+        Err(error @ Unresolved::UnknownId { .. }) if node.ready && !node.is_outside(&ctx.cluster.region) => {
+            Err(error.to_string())
+        }
         // Clusters do have Nodes that are not ours.
         Err(error) => {
             tracing::debug!(node = &*node.name, %error, "Leaving the addresses as they are");

@@ -9,9 +9,9 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::observe::Unseen;
 use super::plan::{NodePlan, Plan, Step};
-use crate::aws::{AwsError, ErrorKind};
+use super::recent::RecentWrites;
+use crate::aws::{AwsError, ErrorKind, Route};
 use crate::controllers::Context;
 use crate::k8s::client::Patch;
 use crate::k8s::node::{NETWORK_UNAVAILABLE, Node};
@@ -19,33 +19,32 @@ use crate::k8s::node::{NETWORK_UNAVAILABLE, Node};
 /// EC2 allows five route writes a second after a burst, so more would only be throttled.
 const CONCURRENT_NODES: usize = 8;
 
-pub async fn apply(ctx: &Context, unseen: &Unseen, plan: Plan) {
-    let pass = Pass { ctx, unseen, full: Mutex::default() };
+pub async fn apply(ctx: &Context, recent: &RecentWrites, plan: Plan) {
+    let pass = Pass { ctx, recent, full: Mutex::default() };
     stream::iter(&plan.surplus).for_each_concurrent(CONCURRENT_NODES, |step| pass.delete_surplus(step)).await;
     stream::iter(plan.nodes).for_each_concurrent(CONCURRENT_NODES, |node| pass.route(node)).await;
 }
 
 struct Pass<'a> {
     ctx: &'a Context,
-    unseen: &'a Unseen,
-    /// The tables that hit their quota, for IPv6 or not. Asking again for each further Node would take minutes.
+    recent: &'a RecentWrites,
+    /// The tables that hit their quota. Asking again for each further Node would take minutes.
     full: Mutex<HashMap<(String, bool), AwsError>>,
 }
 
 impl Pass<'_> {
     async fn delete_surplus(&self, step: &Step) {
-        if let Err(error) = self.step(step, false).await {
+        if let Err(error) = self.step(step).await {
             tracing::warn!(%step, %error, "Could not delete a route");
         }
     }
 
     async fn route(&self, NodePlan { node, steps, mut faults, mut undecided }: NodePlan) {
-        let mut freed = None;
-        let mut steps = steps.iter().peekable();
+        let mut steps = self.without_hopeless(&steps, &mut faults).into_iter().peekable();
         while let Some(step) = steps.next() {
             let place = place(step);
-            match self.step(step, freed.is_some() && freed == place).await {
-                Ok(()) => freed = place,
+            match self.step(step).await {
+                Ok(()) => {}
                 // Our listing lagged, or an attempt whose reply was lost has landed. The next pass tells which.
                 Err(error) if error.is("RouteAlreadyExists") => undecided = true,
                 Err(error) => {
@@ -65,23 +64,42 @@ impl Pass<'_> {
         }
     }
 
-    /// `has_room` says that the step before freed this route's place in the quota.
-    async fn step(&self, step: &Step, has_room: bool) -> Result<(), AwsError> {
+    /// Leaves out the routes that a full table would refuse, and the steps that only prepare for them.
+    fn without_hopeless<'s>(&self, steps: &'s [Step], faults: &mut Vec<String>) -> Vec<&'s Step> {
+        let (full, mut kept) = (self.full.lock(), Vec::<&Step>::new());
+        for step in steps {
+            let has_room = kept.last().is_some_and(|before| place(before) == place(step));
+            match step {
+                Step::Create { table, destination, .. }
+                    if !has_room && let Some(error) = full.get(&quota(table, destination)) =>
+                {
+                    faults.push(format!("could not {step}: {error}"));
+                }
+                _ => kept.push(step),
+            }
+        }
+        if kept.iter().all(|step| place(step).is_none()) {
+            kept.clear();
+        }
+        kept
+    }
+
+    async fn step(&self, step: &Step) -> Result<(), AwsError> {
         let aws = &self.ctx.aws;
         match step {
-            Step::Delete { table, destination } => aws.delete_route(table, *destination).await?,
+            Step::Delete { table, route } => {
+                aws.delete_route(table, route.destination).await?;
+                self.recent.deleted(table, route);
+            }
             Step::DisableSourceDestCheck(id) => aws.disable_source_dest_check(id).await?,
             Step::Create { table, destination, target } => {
-                let quota = (table.clone(), matches!(destination, IpNet::V6(_)));
-                if let Some(error) = self.full.lock().get(&quota).filter(|_| !has_room) {
-                    return Err(error.clone());
-                }
                 aws.create_route(table, *destination, target).await.inspect_err(|error| {
                     if error.kind() == ErrorKind::Quota {
-                        self.full.lock().insert(quota, error.clone());
+                        self.full.lock().insert(quota(table, destination), error.clone());
                     }
                 })?;
-                self.unseen.created(table, *destination, target);
+                let route = Route { destination: *destination, instance: Some(target.clone()), blackhole: false };
+                self.recent.created(table, route);
             }
         }
         tracing::info!(%step, "Changed the routes");
@@ -113,10 +131,16 @@ impl Pass<'_> {
     }
 }
 
+/// A table's quota counts each IP family apart.
+fn quota(table: &str, destination: &IpNet) -> (String, bool) {
+    (table.to_owned(), matches!(destination, IpNet::V6(_)))
+}
+
 /// The route that a step is about.
 fn place(step: &Step) -> Option<(&str, IpNet)> {
     match step {
-        Step::Delete { table, destination } | Step::Create { table, destination, .. } => Some((table, *destination)),
+        Step::Delete { table, route } => Some((table, route.destination)),
+        Step::Create { table, destination, .. } => Some((table, *destination)),
         Step::DisableSourceDestCheck(_) => None,
     }
 }

@@ -5,6 +5,7 @@ mod observe;
 mod plan;
 #[cfg(test)]
 mod plan_tests;
+mod recent;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,12 +31,12 @@ pub async fn run(ctx: Context) {
     ctx.started();
 
     let period = ctx.flags.routes.route_reconciliation_period;
-    let unseen = observe::Unseen::default();
+    let recent = recent::RecentWrites::default();
     loop {
         let (earliest, latest) = (sleep(SHORTEST_PERIOD.min(period)), sleep(period));
         let timer = metrics::QUEUE_WORK.with_label_values(&["Routes"]).start_timer();
-        match observe::observe_and_plan(&ctx, &unseen).await {
-            Ok(plan) => apply::apply(&ctx, &unseen, plan).await,
+        match observe::observe_and_plan(&ctx, &recent).await {
+            Ok(plan) => apply::apply(&ctx, &recent, plan).await,
             Err(error) => tracing::error!(%error, "Cannot reconcile the routes"),
         }
         timer.observe_duration();

@@ -19,7 +19,7 @@ pub struct Seen {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    Delete { table: String, destination: IpNet },
+    Delete { table: String, route: Route },
     DisableSourceDestCheck(InstanceId),
     Create { table: String, destination: IpNet, target: InstanceId },
 }
@@ -64,8 +64,8 @@ impl<'a> Table<'a> {
         target.is_some() && route.is_some_and(|route| !route.blackhole && route.instance.as_ref() == target)
     }
 
-    fn delete(&self, destination: IpNet) -> Step {
-        Step::Delete { table: self.id.to_owned(), destination }
+    fn delete(&self, route: &Route) -> Step {
+        Step::Delete { table: self.id.to_owned(), route: route.clone() }
     }
 }
 
@@ -86,7 +86,7 @@ pub fn plan(tables: &[Table], nodes: &[Seen], cluster_cidrs: &[IpNet]) -> Plan {
     let mut strays = HashSet::new();
     for table in tables {
         for route in table.routes.values().filter(|route| is_ours(route) && !owners.contains_key(&route.destination)) {
-            plan.surplus.push(table.delete(route.destination));
+            plan.surplus.push(table.delete(route));
             strays.extend(route.instance.as_ref().filter(|_| !route.blackhole));
         }
     }
@@ -111,14 +111,15 @@ pub fn plan(tables: &[Table], nodes: &[Seen], cluster_cidrs: &[IpNet]) -> Plan {
     plan
 }
 
-/// Of Nodes that share a pod CIDR, the one that has the route keeps it; else the newest gets it.
+/// Of Nodes that share a pod CIDR, the one that has the route keeps it; else the newest one that runs gets it.
 fn owners<'a>(tables: &[Table], nodes: &'a [Seen]) -> HashMap<IpNet, &'a Node> {
     let mut claims = Vec::new();
     for seen in nodes {
         let target = seen.target();
+        let running = matches!(&seen.instance, Some(Ok(Machine::Instance(it))) if it.state == InstanceState::Running);
         for cidr in &seen.node.pod_cidrs {
             let routed = tables.iter().any(|table| table.leads(cidr, target.as_ref()));
-            claims.push(((routed, seen.node.created), *cidr, &*seen.node));
+            claims.push(((routed, running, seen.node.created), *cidr, &*seen.node));
         }
     }
     claims.sort_by_key(|(rank, ..)| *rank);
@@ -153,9 +154,7 @@ impl NodePlan {
             None => Err("the instance was not looked up".into()),
         };
         // Outside the cluster CIDR, a blackhole goes only to make room.
-        if existing.is_some_and(|route| usable.is_ok() || is_ours(route)) {
-            self.steps.push(table.delete(destination));
-        }
+        self.steps.extend(existing.filter(|route| usable.is_ok() || is_ours(route)).map(|route| table.delete(route)));
         match usable {
             Ok(instance) => {
                 let disable = Step::DisableSourceDestCheck(instance.id.clone());
@@ -172,7 +171,7 @@ impl NodePlan {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Delete { table, destination } => write!(f, "delete the route to {destination} in {table}"),
+            Self::Delete { table, route } => write!(f, "delete the route to {} in {table}", route.destination),
             Self::DisableSourceDestCheck(id) => write!(f, "turn off the source/destination check of {id}"),
             Self::Create { table, destination, target } => write!(f, "route {destination} to {target} in {table}"),
         }

@@ -115,7 +115,7 @@ proptest! {
         let mut routes = before.clone();
         for step in steps(plan_for(&before, &nodes)) {
             match step {
-                Step::Delete { destination, .. } => routes.retain(|route| route.destination != destination),
+                Step::Delete { route: deleted, .. } => routes.retain(|route| *route != deleted),
                 Step::Create { destination, target, .. } => {
                     prop_assert!(routes.iter().all(|route| route.destination != destination));
                     routes.push(Route { destination, instance: Some(target), blackhole: false });

@@ -29,6 +29,7 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), longest: Dur
 const RETRIES: u32 = 9;
 /// For this long after a Node registers, EC2 may just not show its instance yet.
 const YOUTH: SignedDuration = SignedDuration::from_mins(5);
+const YOUNG_RETRY: Duration = Duration::from_secs(3);
 
 pub async fn run(ctx: Context) {
     let flags = &ctx.flags.tagging;
@@ -71,7 +72,7 @@ impl Tagger<'_> {
 
             let results = for_each(&untag, |ids| aws.delete_tags(ids, tags)).await;
             for (id, result) in untag.into_iter().zip(results) {
-                let failure = result.err().filter(|error| !is_about_one_instance(error));
+                let failure = result.err().filter(|error| !is_unknown_instance(error));
                 self.queue.finish(id.clone(), failure.map_or(Outcome::Done, |error| self.failed(&id, &error)));
             }
 
@@ -89,9 +90,9 @@ impl Tagger<'_> {
             Ok(()) => self.label(&nodes).await.map_or_else(|error| self.failed(&id, &error), |()| Outcome::Done),
             Err(error) if error.is_not_found() && nodes.iter().any(is_young) => {
                 count_error("total_errors");
-                Outcome::Failed
+                Outcome::Again(YOUNG_RETRY)
             }
-            Err(error) if is_about_one_instance(&error) => {
+            Err(error) if is_unknown_instance(&error) => {
                 tracing::warn!(instance = %id, %error, "Not tagging the instance");
                 Outcome::Done
             }
@@ -125,7 +126,7 @@ impl Tagger<'_> {
     }
 }
 
-/// One result for each instance, from one call unless a bad ID spoils that for the others.
+/// One result for each instance, from one call unless one spoils that for the others.
 async fn for_each<F>(ids: &[InstanceId], call: impl Fn(Vec<String>) -> F) -> Vec<Result<(), AwsError>>
 where
     F: Future<Output = Result<(), AwsError>>,
@@ -134,7 +135,8 @@ where
         return Vec::new();
     }
     let together = call(ids.iter().map(ToString::to_string).collect()).await;
-    if ids.len() == 1 || !together.as_ref().is_err_and(is_about_one_instance) {
+    // A missing instance, a full set of tags and a denial can each be one instance's alone.
+    if ids.len() == 1 || !together.as_ref().is_err_and(|error| error.code.is_some() && !error.is_throttled()) {
         return vec![together; ids.len()];
     }
     let mut results = Vec::new();
@@ -144,7 +146,7 @@ where
     results
 }
 
-fn is_about_one_instance(error: &AwsError) -> bool {
+fn is_unknown_instance(error: &AwsError) -> bool {
     error.is_not_found() || error.is("InvalidID") || error.is("InvalidInstanceID.Malformed")
 }
 
