@@ -71,6 +71,31 @@ impl Fence {
 }
 
 #[cfg(test)]
+impl Fence {
+    /// A server that answers its first request with a 503, and closes the fence for longer than a client waits to retry.
+    /// Gives its URL, and for each request whether the fence was open.
+    pub async fn trap(&self) -> (String, Arc<Mutex<Vec<bool>>>) {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (url, seen) = (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<_>>>::default());
+        let (fence, record) = (self.clone(), seen.clone());
+        let answer = async move || {
+            record.lock().push(fence.is_open());
+            if record.lock().len() > 1 {
+                return http::StatusCode::BAD_REQUEST;
+            }
+            fence.set("main", Term::starting_now(Duration::ZERO));
+            tokio::spawn(async move {
+                tokio::time::sleep(Duration::from_millis(300)).await;
+                fence.set("main", Term::starting_now(Duration::from_secs(3600)));
+            });
+            http::StatusCode::SERVICE_UNAVAILABLE
+        };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        (url, seen)
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use futures::FutureExt;
     use tokio::sync::oneshot;

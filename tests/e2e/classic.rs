@@ -8,15 +8,18 @@ use crate::bed;
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
-/// What upstream's documented IAM policy allows of the actions that Classic load balancers need.
+/// What upstream's documented IAM policy allows of EC2 and ELB.
 pub fn upstreams_policy() -> Policy {
     let ec2 = "DescribeInstances DescribeAvailabilityZones DescribeRouteTables DescribeSubnets DescribeSecurityGroups \
-        CreateSecurityGroup DeleteSecurityGroup CreateTags AuthorizeSecurityGroupIngress RevokeSecurityGroupIngress";
+        CreateSecurityGroup DeleteSecurityGroup CreateTags AuthorizeSecurityGroupIngress RevokeSecurityGroupIngress \
+        DescribeVpcs DescribeInstanceTopology CreateRoute DeleteRoute ModifyInstanceAttribute";
     let elb = "CreateLoadBalancer DeleteLoadBalancer DescribeLoadBalancers DescribeLoadBalancerAttributes \
         ModifyLoadBalancerAttributes AddTags AttachLoadBalancerToSubnets DetachLoadBalancerFromSubnets \
         ApplySecurityGroupsToLoadBalancer CreateLoadBalancerListeners DeleteLoadBalancerListeners ConfigureHealthCheck \
         CreateLoadBalancerPolicy SetLoadBalancerPoliciesForBackendServer SetLoadBalancerPoliciesOfListener \
-        RegisterInstancesWithLoadBalancer DeregisterInstancesFromLoadBalancer";
+        RegisterInstancesWithLoadBalancer DeregisterInstancesFromLoadBalancer DescribeLoadBalancerPolicies \
+        CreateListener DeleteListener DescribeListeners ModifyListener CreateTargetGroup DeleteTargetGroup \
+        DescribeTargetGroups ModifyTargetGroup DescribeTargetHealth RegisterTargets DeregisterTargets";
     let ec2 = ec2.split(' ').map(|action| format!("ec2:{action}"));
     let actions: Vec<_> = ec2.chain(elb.split(' ').map(|action| format!("elasticloadbalancing:{action}"))).collect();
     Policy::allowing(&Vec::from_iter(actions.iter().map(String::as_str)))

@@ -1,17 +1,24 @@
 //! The simulator must not merely agree with our controller, so the in-tree provider of Kubernetes 1.25.3, written
-//! against real AWS, has to work on it too. Run these with `cargo test --test e2e in_tree -- --ignored`.
+//! against real AWS, has to work on it too.
 
 use std::collections::BTreeMap;
 
 use aws_sim::{Account, Instance};
-use testbed::{Bed, NewNode, NewService, REGION, ServiceEdit, equal, tools};
+use testbed::{Bed, Launch, NewNode, NewService, REGION, ServiceEdit, equal, tools};
 
 use crate::bed;
 
 /// The errors that the provider provokes on AWS too, as its way to learn that something does not exist yet.
 const EXPECTED_ERRORS: [&str; 2] = ["LoadBalancerNotFound", "PolicyNotFound"];
 
-fn start_in_tree_provider(bed: &Bed, flags: &[&str]) {
+pub const ROUTES: [&str; 4] = [
+    "--configure-cloud-routes=true",
+    "--allocate-node-cidrs=true",
+    "--cluster-cidr=10.244.0.0/16",
+    "--route-reconciliation-period=500ms",
+];
+
+pub fn in_tree_provider(bed: &Bed) -> Launch {
     // Its SDK is older than `AWS_ENDPOINT_URL`, so every service that it could call is redirected here.
     let overrides = ["ec2", "elasticloadbalancing", "autoscaling", "kms", "sts"].map(|service| {
         let url = bed.aws.url();
@@ -25,8 +32,6 @@ fn start_in_tree_provider(bed: &Bed, flags: &[&str]) {
         .config_lines(&overrides.concat())
         .env("AWS_EC2_METADATA_DISABLED", true)
         .flags(["--controllers=service,route", "--v=2"])
-        .flags(flags.iter().copied())
-        .spawn();
 }
 
 async fn becomes<T: PartialEq<W> + std::fmt::Debug, W: Clone + std::fmt::Debug>(
@@ -58,13 +63,12 @@ fn rules_of(aws: &Account, group: &str) -> Vec<String> {
 }
 
 #[tokio::test]
-#[ignore = "installs the kube-controller-manager of Kubernetes 1.25.3"]
 async fn creates_changes_and_deletes_a_classic_load_balancer() {
     let bed = bed().await;
     let instances = bed.add_nodes(3).await;
     let certificate = bed.aws.edit(Account::add_certificate);
     let before = bed.aws.snapshot();
-    start_in_tree_provider(&bed, &[]);
+    in_tree_provider(&bed).spawn();
 
     bed.kube.add_service(NewService::named("web").ports(&["80:30080"])).await;
     let hostname = bed.published("web").await;
@@ -106,12 +110,11 @@ async fn creates_changes_and_deletes_a_classic_load_balancer() {
 }
 
 #[tokio::test]
-#[ignore = "installs the kube-controller-manager of Kubernetes 1.25.3"]
 async fn creates_changes_and_deletes_a_network_load_balancer() {
     let bed = bed().await;
     let instances = bed.add_nodes(3).await;
     let before = bed.aws.snapshot();
-    start_in_tree_provider(&bed, &[]);
+    in_tree_provider(&bed).spawn();
     // For each listener's port, its target group's port and the number of targets.
     let forwarding = |aws: &Account| -> Vec<_> {
         let listeners = aws.network_balancers.values().flat_map(|balancer| &balancer.listeners);
@@ -135,7 +138,6 @@ async fn creates_changes_and_deletes_a_network_load_balancer() {
 }
 
 #[tokio::test]
-#[ignore = "installs the kube-controller-manager of Kubernetes 1.25.3"]
 async fn creates_changes_and_deletes_routes() {
     let bed = bed().await;
     let [first, second, heir] = [(); 3].map(|()| bed.instance());
@@ -147,13 +149,7 @@ async fn creates_changes_and_deletes_routes() {
     };
     join(&first, "10.244.0.0/24").await;
     join(&second, "10.244.1.0/24").await;
-    let flags = [
-        "--configure-cloud-routes=true",
-        "--allocate-node-cidrs=true",
-        "--cluster-cidr=10.244.0.0/16",
-        "--route-reconciliation-period=500ms",
-    ];
-    start_in_tree_provider(&bed, &flags);
+    in_tree_provider(&bed).flags(ROUTES).spawn();
 
     routes_become(&[("10.244.0.0/24", &first), ("10.244.1.0/24", &second)]).await;
     assert!(!bed.aws.read(|aws| aws.instances[&first.id].source_dest_check()));

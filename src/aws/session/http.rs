@@ -123,7 +123,25 @@ fn is_local(host: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use aws_config::retry::RetryConfig;
+    use aws_sdk_ec2::config::{BehaviorVersion, Credentials, Region};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_retry_inside_the_sdk_waits_at_the_fence() {
+        let fence = Fence::default();
+        let (url, was_open) = fence.trap().await;
+        let config = aws_sdk_ec2::Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new("us-west-2"))
+            .endpoint_url(url)
+            .credentials_provider(Credentials::new("made", "up", None, None, "test"))
+            .retry_config(RetryConfig::standard().with_initial_backoff(Duration::from_millis(1)))
+            .http_client(Client::from_env(&fence).unwrap());
+        aws_sdk_ec2::Client::from_conf(config.build()).delete_route().send().await.unwrap_err();
+        assert_eq!(*was_open.lock(), [true, true]);
+    }
 
     #[test]
     fn loopback_and_the_metadata_addresses_are_local() {
