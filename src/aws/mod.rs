@@ -1,6 +1,7 @@
 //! The only users of the AWS SDK. What leaves this module is small types of our own.
 
 mod elb;
+mod elbv2;
 mod error;
 mod fargate;
 mod filter;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 pub use self::elb::{DESCRIBE_TAGS, SET_CERTIFICATE};
+pub use self::elbv2::DESCRIBE_TARGET_GROUPS;
 pub use self::error::{AwsError, ErrorKind};
 pub use self::fargate::FargateInterface;
 pub use self::instances::{INSTANCES_PER_CALL, Instance, InstanceState, Interface};

@@ -4,7 +4,7 @@ use aws_sdk_ec2::types as sdk;
 use ipnet::IpNet;
 
 use super::{Aws, AwsError, all_pages, ec2_tags, filter, present};
-use crate::cluster::Tags;
+use crate::cluster::{Cluster, Tags};
 use crate::lb::group::{Group, GroupRef, Rule, Rules, Source, Traffic};
 
 const PAGE_SIZE: i32 = 1000;
@@ -20,9 +20,19 @@ impl Aws {
         self.filter_groups("ip-permission.group-id", sources, None).await
     }
 
-    pub async fn group_by_name(&self, vpc: &str, name: &str) -> Result<Option<Group>, AwsError> {
-        let found = self.filter_groups("group-name", &[name], Some(filter::exact("vpc-id", [vpc]))).await?;
-        Ok(found.into_iter().find(|group| group.name == name))
+    pub async fn groups_by_name(&self, vpc: &str, names: &[&str]) -> Result<Vec<Group>, AwsError> {
+        let mut found = self.filter_groups("group-name", names, Some(filter::exact("vpc-id", [vpc]))).await?;
+        found.retain(|group| names.contains(&group.name.as_str()));
+        Ok(found)
+    }
+
+    pub async fn groups_of_cluster(&self, cluster: &Cluster) -> Result<Vec<Group>, AwsError> {
+        let filters = vec![filter::maybe_of_cluster(cluster), filter::exact("vpc-id", [&cluster.vpc])];
+        self.list_groups(filters, |group| cluster.includes(&group.tags)).await
+    }
+
+    pub async fn groups_of_vpc(&self, vpc: &str, is_meant: impl Fn(&Group) -> bool) -> Result<Vec<Group>, AwsError> {
+        self.list_groups(vec![filter::exact("vpc-id", [vpc])], is_meant).await
     }
 
     /// Gives the new group's ID.
@@ -68,14 +78,23 @@ impl Aws {
         let mut groups = Vec::new();
         for batch in values.chunks(filter::VALUES_PER_FILTER) {
             let filters = [filter::exact(by, batch)].into_iter().chain(also.clone()).collect();
-            let request = self.ec2.describe_security_groups().set_filters(Some(filters)).max_results(PAGE_SIZE);
-            let listing = all_pages(|token| {
-                let page = self.call("DescribeSecurityGroups", request.clone().set_next_token(token).send());
-                async { page.await.map(|page| (page.security_groups.unwrap_or_default(), page.next_token)) }
-            });
-            groups.extend(listing.await?.into_iter().filter_map(group));
+            groups.extend(self.list_groups(filters, |_| true).await?);
         }
         Ok(groups)
+    }
+
+    async fn list_groups(
+        &self,
+        filters: Vec<sdk::Filter>,
+        is_meant: impl Fn(&Group) -> bool,
+    ) -> Result<Vec<Group>, AwsError> {
+        let request = self.ec2.describe_security_groups().set_filters(Some(filters)).max_results(PAGE_SIZE);
+        all_pages(|token| async {
+            let page = self.call("DescribeSecurityGroups", request.clone().set_next_token(token).send()).await?;
+            let groups = page.security_groups.into_iter().flatten().filter_map(group).filter(&is_meant);
+            Ok((groups.collect(), page.next_token))
+        })
+        .await
     }
 }
 

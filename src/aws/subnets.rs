@@ -17,6 +17,7 @@ impl Aws {
             Subnet {
                 public: table.map(|table| table.public),
                 at_edge: kind.is_some_and(|kind| kind != "availability-zone"),
+                range: subnet.cidr_block.and_then(|range| range.parse().ok()),
                 tags: ec2_tags(subnet.tags),
                 id,
                 zone,

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::observe::Account;
-use super::step::{ClassicStep, GroupStep, Step};
+use super::step::{ClassicStep, GroupStep, Step, TargetStep};
 use crate::aws::AwsError;
 
 /// How long AWS may contradict itself, or throttle us, before the Service's owner is told.
 const LAG_PATIENCE: Duration = Duration::from_secs(60);
-/// The interfaces of a deleted load balancer keep its group in use for minutes.
+/// The interfaces of a deleted load balancer keep its groups in use for minutes.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(600);
 
 /// For how long `error` only means "not yet": AWS has yet to catch up with a write, or we with AWS.
 pub fn patience(error: &AwsError) -> Option<Duration> {
     match error.code.as_deref()? {
         "DependencyViolation" => Some(RELEASE_PATIENCE),
+        "ResourceInUse" if error.action == "DeleteTargetGroup" => Some(RELEASE_PATIENCE),
         "InvalidGroup.Duplicate"
         | "InvalidGroup.NotFound"
         | "InvalidPermission.Duplicate"
@@ -26,6 +27,9 @@ pub fn patience(error: &AwsError) -> Option<Duration> {
         | "LoadBalancerNotFound"
         | "ListenerNotFound"
         | "PolicyNotFound"
+        | "DuplicateTargetGroupName"
+        | "TargetGroupNotFound"
+        | "InvalidTarget"
         | "InvalidInstance" => Some(LAG_PATIENCE),
         _ => error.is_throttled().then_some(LAG_PATIENCE),
     }
@@ -35,7 +39,7 @@ pub fn patience(error: &AwsError) -> Option<Duration> {
 pub enum Applied {
     /// With the hostname of the load balancer, if the steps created it.
     All(Option<String>),
-    /// IAM denied a step that a new plan will do without.
+    /// AWS refused a step that a new plan will do without.
     Replan,
 }
 
@@ -48,12 +52,24 @@ impl Account {
             let result = match &step {
                 Step::Group(step) => self.change_group(step, &mut created).await,
                 Step::Classic { name, step } => {
-                    self.change_classic(name, step).await.map(|new| hostname = new.or(hostname.take()))
+                    self.aws.change_classic(name, step).await.map(|new| hostname = new.or(hostname.take()))
+                }
+                Step::Network { balancer, step } => self.aws.change_network(balancer, step).await.map(|made| {
+                    if let Some((arn, name)) = made {
+                        created.insert(balancer.name.clone(), arn);
+                        hostname = Some(name);
+                    }
+                }),
+                Step::Targets { group, step } => {
+                    let made = self.aws.change_targets(&self.policy.cluster.vpc, group, step).await;
+                    made.map(|arn| created.extend(arn.map(|arn| (group.name.clone(), arn))))
                 }
             };
             match result {
-                Err(error) if self.rights.excuses(&error) => return Ok(Applied::Replan),
-                result => result?,
+                Ok(()) => {}
+                Err(error) if self.learn_from(&step, &error).await => return Ok(Applied::Replan),
+                Err(error) if is_done_already(&step, &error) => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(Applied::All(hostname))
@@ -73,14 +89,28 @@ impl Account {
         }
     }
 
-    async fn change_classic(&self, name: &str, step: &ClassicStep) -> Result<Option<String>, AwsError> {
-        match (step, self.aws.change_classic(name, step).await) {
-            (ClassicStep::CreatePolicy(_), Err(error)) if error.is("DuplicatePolicyName") => Ok(None),
-            (ClassicStep::Register(instances), Err(error)) if error.is("InvalidInstance") => {
+    /// Notes what a refusal shows, and tells whether a new plan can do without the step.
+    async fn learn_from(&self, step: &Step, error: &AwsError) -> bool {
+        match step {
+            Step::Classic { step: ClassicStep::Register(instances), .. } if error.is("InvalidInstance") => {
                 self.fleet.forget(instances).await;
-                Err(error)
             }
-            (_, result) => result,
+            Step::Targets { step: TargetStep::Register(targets), .. } if error.is("InvalidTarget") => {
+                self.fleet.forget(&targets.iter().map(|target| target.instance.clone()).collect()).await;
+            }
+            Step::Targets { group, step: TargetStep::SetCheck(_) } if error.is("InvalidConfigurationRequest") => {
+                return group.arn.clone().is_some_and(|arn| self.fixed_checks.lock().insert(arn));
+            }
+            _ => {}
         }
+        self.rights.excuses(error)
+    }
+}
+
+fn is_done_already(step: &Step, error: &AwsError) -> bool {
+    match step {
+        Step::Classic { step: ClassicStep::CreatePolicy(_), .. } => error.is("DuplicatePolicyName"),
+        Step::Targets { step: TargetStep::Delete, .. } => error.is("TargetGroupNotFound"),
+        _ => false,
     }
 }

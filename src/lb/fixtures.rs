@@ -19,7 +19,7 @@ pub const NAME: &str = "a0f8c2a4e7b1d4c3a9e5f6a7b8c9d0e1";
 pub const CERTIFICATE: &str = "arn:aws:acm:us-west-2:111122223333:certificate/one";
 
 pub fn policy() -> Policy {
-    Policy { cluster: Cluster::example(), config: LoadBalancerConfig::default() }
+    Policy { cluster: Cluster::example(), config: LoadBalancerConfig::default(), cluster_name: "kubernetes".into() }
 }
 
 /// Port 80 on node port 30080, with annotations named without their common prefix.
@@ -42,6 +42,14 @@ pub fn service_with(annotations: &[(&str, &str)], mut spec: Value) -> Service {
     serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
 }
 
+pub fn nlb(annotations: &[(&str, &str)]) -> Service {
+    nlb_with(annotations, json!({}))
+}
+
+pub fn nlb_with(annotations: &[(&str, &str)], spec: Value) -> Service {
+    service_with(&[&[("type", "nlb")], annotations].concat(), spec)
+}
+
 pub fn ports(ports: &[(u16, u16)]) -> Value {
     ports.iter().map(|(port, node)| json!({"name": format!("p{port}"), "port": port, "nodePort": node})).collect()
 }
@@ -55,6 +63,7 @@ pub fn subnet(name: &str, tags: Tags) -> Subnet {
     Subnet {
         id: format!("subnet-{name}"),
         zone: format!("us-west-2{}", &name[..1]),
+        range: format!("10.{}.{}.0/24", name.as_bytes()[0] - b'a', &name[1..]).parse().ok(),
         tags,
         public: Some(true),
         at_edge: false,
@@ -72,6 +81,16 @@ pub fn backends(instances: &[(&str, &[&str])]) -> Backends {
         running: instances.iter().map(|(id, _)| instance(id)).collect(),
         group_sets: instances.iter().map(|(id, groups)| (set(groups), instance(id))).collect(),
         ..Backends::default()
+    }
+}
+
+/// Plans under their titles, for one snapshot.
+#[derive(Default)]
+pub struct Report(pub String);
+
+impl Report {
+    pub fn add(&mut self, title: &str, plan: Plan) {
+        self.0 += &format!("# {title}\n{plan}\n").replace(NAME, "NAME");
     }
 }
 

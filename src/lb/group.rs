@@ -1,6 +1,6 @@
 //! Security groups and their inbound rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use ipnet::IpNet;
@@ -61,6 +61,13 @@ impl Rule {
         Self { traffic: Traffic { protocol: Traffic::ANY.into(), ports: None }, source: Source::Group(group.clone()) }
     }
 
+    /// One rule for each kind of traffic and each range.
+    pub fn for_each(kinds: impl IntoIterator<Item = Traffic>, ranges: &BTreeSet<IpNet>, text: Option<&str>) -> Rules {
+        let rule = |traffic: &Traffic, range| Self { traffic: traffic.clone(), source: Source::Range(range) };
+        let rules = kinds.into_iter().flat_map(|traffic| ranges.iter().map(move |range| rule(&traffic, *range)));
+        rules.map(|rule| (rule, text.map(str::to_owned))).collect()
+    }
+
     pub fn comes_from(&self, group: &GroupRef) -> bool {
         matches!(&self.source, Source::Group(source) if source == group)
     }
@@ -78,6 +85,10 @@ impl Traffic {
 
     pub fn tcp(port: u16) -> Self {
         Self { protocol: "tcp".into(), ports: Some((port.into(), port.into())) }
+    }
+
+    pub fn udp(port: u16) -> Self {
+        Self { protocol: "udp".into(), ..Self::tcp(port) }
     }
 
     /// ICMP's "fragmentation needed", without which path MTU discovery fails.

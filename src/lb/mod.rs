@@ -8,6 +8,8 @@ pub mod classic;
 pub mod fault;
 pub mod fleet;
 pub mod group;
+pub mod names;
+pub mod network;
 pub mod observe;
 pub mod plan;
 pub mod policy;

@@ -4,11 +4,16 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::classic::{Attributes, Classic};
 use super::group::{Group, GroupRef, Source};
+use super::network::{Attached, Check, Listener, Network, TargetGroup};
 use super::seen::Seen;
-use super::step::{ClassicStep, GroupStep, Step};
+use super::step::{ClassicStep, GroupStep, Handle, NetworkStep, Step, TargetStep};
 
 /// The ID that the model gives a Service's own group.
 pub const OWN: &str = "sg-own";
+
+fn ids(groups: Vec<GroupRef>) -> BTreeSet<String> {
+    groups.iter().map(|group| group.id().unwrap().to_owned()).collect()
+}
 
 impl Seen {
     pub fn after(&self, steps: &[Step]) -> Self {
@@ -18,6 +23,8 @@ impl Seen {
             match step.clone().with_ids(&created) {
                 Step::Group(step) => seen.change_group(step, &mut created),
                 Step::Classic { name, step } => seen.change_classic(&name, step),
+                Step::Network { balancer, step } => seen.change_network(balancer, step, &mut created),
+                Step::Targets { group, step } => seen.change_targets(group, step, &mut created),
             }
             assert_ne!(seen, before, "needless: {step}");
             seen.check(step);
@@ -46,7 +53,6 @@ impl Seen {
     }
 
     fn change_classic(&mut self, name: &str, step: ClassicStep) {
-        let ids = |groups: Vec<GroupRef>| groups.iter().map(|group| group.id().unwrap().to_owned()).collect();
         if let ClassicStep::Create { internal, subnets, groups, listeners, tags } = step {
             let hostname = format!("{name}.us-west-2.elb.amazonaws.com");
             let new = Classic { hostname, internal, subnets, groups: ids(groups), ..Classic::default() };
@@ -88,6 +94,83 @@ impl Seen {
         }
     }
 
+    fn change_network(
+        &mut self,
+        Handle { name, arn }: Handle,
+        step: NetworkStep,
+        created: &mut HashMap<String, String>,
+    ) {
+        if let NetworkStep::Create { internal, subnets, groups, tags, .. } = step {
+            let (arn, hostname) = (format!("arn:{name}"), format!("{name}.elb.us-west-2.amazonaws.com"));
+            created.insert(name, arn.clone());
+            let new = Network {
+                arn,
+                hostname,
+                internal,
+                subnets,
+                groups: ids(groups),
+                tags: Some(tags),
+                ..Network::default()
+            };
+            return assert_eq!(self.network.replace(new), None);
+        }
+        let network = self.network.as_mut().filter(|network| Some(&network.arn) == arn.as_ref()).unwrap();
+        match step {
+            NetworkStep::Create { .. } => unreachable!(),
+            NetworkStep::SetGroups(groups) => assert!(!std::mem::replace(&mut network.groups, ids(groups)).is_empty()),
+            NetworkStep::SetAttributes(attributes) => network.attributes.extend(attributes),
+            NetworkStep::CreateListener { listener, group, .. } => {
+                let new = Attached { arn: format!("arn:{}", listener.port), listener, group: group.arn };
+                assert_eq!(network.listeners.insert(new.listener.port, new), None);
+            }
+            NetworkStep::ModifyListener { listener, group, .. } => {
+                let old = network.listeners.get_mut(&listener.port).unwrap();
+                let tls_policy = listener.tls_policy.clone().or(old.listener.tls_policy.take());
+                (old.listener, old.group) = (Listener { tls_policy, ..listener }, group.arn);
+            }
+            NetworkStep::DeleteListener { port, .. } => drop(network.listeners.remove(&port)),
+            NetworkStep::Delete => self.network = None,
+        }
+    }
+
+    fn change_targets(
+        &mut self,
+        Handle { name, arn }: Handle,
+        step: TargetStep,
+        created: &mut HashMap<String, String>,
+    ) {
+        let settled = |check: Check, old: Option<u16>| {
+            let timeout = check.timeout.or(old);
+            assert!(timeout <= Some(check.interval));
+            Some(Check { timeout, ..check })
+        };
+        if let TargetStep::Create { protocol, port, check, .. } = step {
+            let attributes = [("preserve_client_ip.enabled", "true"), ("proxy_protocol_v2.enabled", "false")];
+            let new = TargetGroup {
+                arn: format!("arn:{name}"),
+                name: name.clone(),
+                protocol,
+                port,
+                check: settled(check, Some(10)),
+                check_is_fixed: false,
+                balancers: BTreeSet::new(),
+                attributes: super::fixtures::tags(&attributes),
+                targets: BTreeSet::new(),
+            };
+            created.insert(name.clone(), new.arn.clone());
+            return assert_eq!(self.target_groups.insert(name, new), None);
+        }
+        let group = self.target_groups.get_mut(&name).filter(|group| Some(&group.arn) == arn.as_ref()).unwrap();
+        match step {
+            TargetStep::Create { .. } => unreachable!(),
+            TargetStep::SetCheck(check) => group.check = settled(check, group.check.as_ref().unwrap().timeout),
+            TargetStep::SetAttributes(attributes) => group.attributes.extend(attributes),
+            TargetStep::Register(targets) => group.targets.extend(targets),
+            TargetStep::Deregister(targets) => group.targets = &group.targets - &targets,
+            TargetStep::Delete => drop(self.target_groups.remove(&name)),
+        }
+    }
+
     fn check(&self, step: &Step) {
         let sources = self.groups.values().flat_map(|group| group.rules.keys()).filter_map(|rule| match &rule.source {
             Source::Group(group) => Some(group.to_string()),
@@ -95,6 +178,9 @@ impl Seen {
         });
         for id in sources.chain(self.attached_groups()) {
             assert!(self.groups.contains_key(&id), "{id} is in use but does not exist after: {step}");
+        }
+        for port in self.network.iter().flat_map(|network| network.listeners.keys()) {
+            assert!(self.group_behind(*port).is_some(), "port {port} has no target group after: {step}");
         }
         let Some(classic) = &self.classic else { return };
         let attached = self.subnets.iter().filter(|subnet| classic.subnets.contains(&subnet.id));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::annotations::{self, Reader};
+use super::names::Names;
 use crate::cluster::{Cluster, Tags};
 use crate::config::LoadBalancerConfig;
 use crate::k8s::service::{Service, Wish};
@@ -14,6 +15,8 @@ const LONGEST_NAME: usize = 32;
 pub struct Policy {
     pub cluster: Cluster,
     pub config: LoadBalancerConfig,
+    /// The value of `--cluster-name`, which need not be the cluster's ID.
+    pub cluster_name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +34,10 @@ pub struct Identity {
     /// `namespace/name`.
     pub service: String,
     pub name: String,
-    pub own_group_name: String,
-    /// Groups of the user's that stand in for a group of its own.
+    /// The names of its own security group, for each kind.
+    pub classic_group_name: String,
+    pub network_group_name: String,
+    /// Groups of the user's that stand in for a Classic load balancer's own.
     pub given_groups: Vec<String>,
     pub extra_groups: Vec<String>,
     pub node_labels: BTreeMap<String, String>,
@@ -43,6 +48,10 @@ pub struct Identity {
 }
 
 impl Identity {
+    pub fn own_group_names(&self) -> [&str; 2] {
+        [&self.classic_group_name, &self.network_group_name]
+    }
+
     pub fn named_groups(&self) -> impl Iterator<Item = &String> {
         self.given_groups.iter().chain(&self.extra_groups)
     }
@@ -76,7 +85,8 @@ impl Policy {
         }
         Identity {
             service: service.key.to_string(),
-            own_group_name: format!("k8s-elb-{name}"),
+            classic_group_name: format!("k8s-elb-{name}"),
+            network_group_name: Names::of(&service.key).security_group(&self.cluster_name, &service.uid),
             name,
             given_groups,
             extra_groups: reader.list(annotations::EXTRA_SECURITY_GROUPS),

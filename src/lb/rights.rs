@@ -6,13 +6,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::aws::{AwsError, DESCRIBE_TAGS, SET_CERTIFICATE};
+use crate::aws::{AwsError, DESCRIBE_TAGS, DESCRIBE_TARGET_GROUPS, SET_CERTIFICATE};
 
 /// A right that is granted later is noticed after this long.
 const DENIAL_LIFETIME: Duration = Duration::from_secs(600);
 
-const OPTIONAL: [(&str, &str); 2] = [
-    (DESCRIBE_TAGS, "annotated tags are written again at each sync"),
+const OPTIONAL: [(&str, &str); 3] = [
+    (DESCRIBE_TAGS, "annotated tags are written again at each sync, and names stand in for ownership tags"),
+    (DESCRIBE_TARGET_GROUPS, "the target groups of a deleted Service are not looked for"),
     (SET_CERTIFICATE, "a listener is made anew to change its certificate, which interrupts traffic"),
 ];
 

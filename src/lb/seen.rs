@@ -3,19 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use super::classic::{Attributes, Classic};
 use super::group::Group;
+use super::network::{Network, TargetGroup};
+use super::step::{GroupStep, Step};
 use crate::cluster::Tags;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Seen {
     pub classic: Option<Classic>,
     pub attributes: Attributes,
-    /// The load balancer's tags, unless they are not needed or IAM keeps us from reading them.
+    /// The Classic load balancer's tags, unless they are not needed or IAM keeps us from reading them.
     pub tags: Option<Tags>,
-    /// Whether an NLB has the Service's name. Only asked when no Classic load balancer has it.
-    pub has_nlb: bool,
-    /// By ID: the Service's own group, those attached or named, the backends', and those whose rules name ours.
+    pub network: Option<Network>,
+    /// By name: those behind its listeners, and others that were made for the Service.
+    pub target_groups: BTreeMap<String, TargetGroup>,
+    /// By ID: the Service's own group, those attached or named, the backends', and those with rules for it.
     pub groups: BTreeMap<String, Group>,
     /// All of the VPC's.
     pub subnets: Arc<[Subnet]>,
@@ -29,7 +34,36 @@ impl Seen {
     }
 
     pub fn attached_groups(&self) -> BTreeSet<String> {
-        self.classic.as_ref().map(|classic| classic.groups.clone()).unwrap_or_default()
+        let of_classic = self.classic.iter().flat_map(|classic| &classic.groups);
+        of_classic.chain(self.network.iter().flat_map(|network| &network.groups)).cloned().collect()
+    }
+
+    pub fn hostname(&self) -> Option<&String> {
+        self.classic.as_ref().map(|it| &it.hostname).or(self.network.as_ref().map(|it| &it.hostname))
+    }
+
+    /// The target group that the NLB's listener on `port` forwards to.
+    pub fn group_behind(&self, port: u16) -> Option<&TargetGroup> {
+        let arn = self.network.as_ref()?.listeners.get(&port)?.group.as_ref()?;
+        self.target_groups.values().find(|group| group.arn == *arn)
+    }
+
+    /// What of an NLB stays the same when Nodes come and go.
+    pub fn layout(&self) -> Option<Self> {
+        let without_targets =
+            |it: &TargetGroup| (it.name.clone(), TargetGroup { targets: BTreeSet::new(), ..it.clone() });
+        let target_groups = self.target_groups.values().map(without_targets).collect();
+        Some(Self { network: Some(self.network.clone()?), target_groups, ..Self::default() })
+    }
+
+    /// Makes the rules as a step that has been taken left them, whether or not the reading showed that yet.
+    pub fn include_rules_of(&mut self, step: &Step) {
+        let Some(group) = step.client_rule_group().and_then(|id| self.groups.get_mut(id)) else { return };
+        match step {
+            Step::Group(GroupStep::Authorize { rules, .. }) => group.rules.extend(rules.clone()),
+            Step::Group(GroupStep::Revoke { rules, .. }) => group.rules.retain(|rule, _| !rules.contains_key(rule)),
+            _ => {}
+        }
     }
 }
 
@@ -37,9 +71,18 @@ impl Seen {
 pub struct Subnet {
     pub id: String,
     pub zone: String,
+    /// Its primary IPv4 range.
+    pub range: Option<IpNet>,
     pub tags: Tags,
     /// Whether its route table leads to an internet gateway. `None` if EC2 lists no table for it.
     pub public: Option<bool>,
     /// It lies in a Local Zone, a Wavelength Zone or the like.
     pub at_edge: bool,
+}
+
+impl Subnet {
+    /// `item` is an ID or a `Name` tag.
+    pub fn is_meant_by(&self, item: &String) -> bool {
+        if item.starts_with("subnet-") { self.id == *item } else { self.tags.get("Name") == Some(item) }
+    }
 }

@@ -135,20 +135,14 @@ async fn a_service_that_changes_type_gives_up_its_load_balancer() {
 }
 
 #[tokio::test]
-async fn services_of_other_controllers_and_nlbs_cause_no_aws_write() {
+async fn services_of_other_controllers_cause_no_aws_write() {
     let (bed, _, _) = cluster().await;
     bed.kube.add_service(NewService::named("classed").spec("loadBalancerClass", "service.k8s.aws/nlb")).await;
     bed.kube.add_service(NewService::named("theirs").annotation("type", "external")).await;
-    bed.kube.add_service(NewService::named("network").annotation("type", "nlb")).await;
-
-    assert!(
-        bed.event("Service", "network", "SyncLoadBalancerFailed").await.message.contains("Classic load balancers only")
-    );
     bed.eventually("theirs has the finalizer", async || bed.kube.service("theirs").await.finalizers() == [FINALIZER])
         .await;
     delete(&bed, "theirs").await;
     assert!(bed.kube.service("classed").await.finalizers().is_empty());
-    assert!(bed.kube.service("network").await.finalizers().is_empty());
     assert!(reasons(&bed, "classed").await.is_empty());
     assert!(bed.aws.writes().is_empty());
 }

@@ -8,8 +8,8 @@ use crate::lb::classic::{Attributes, Classic, HealthCheck, Listener, Protocol};
 use crate::machine::InstanceId;
 
 pub const DESCRIBE_TAGS: &str = "DescribeTags";
-const DESCRIBE: &str = "DescribeLoadBalancers";
-const NOT_FOUND: &str = "LoadBalancerNotFound";
+pub const DESCRIBE: &str = "DescribeLoadBalancers";
+pub const NOT_FOUND: &str = "LoadBalancerNotFound";
 
 impl Aws {
     /// `None` only when AWS says that there is none.
@@ -20,14 +20,6 @@ impl Aws {
                 found => Ok(found),
             },
             Err(error) if error.is(NOT_FOUND) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    pub async fn has_nlb(&self, name: &str) -> Result<bool, AwsError> {
-        match self.call(DESCRIBE, self.elbv2.describe_load_balancers().names(name).send()).await {
-            Ok(answer) => Ok(!answer.load_balancers().is_empty()),
-            Err(error) if error.is(NOT_FOUND) => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -45,7 +37,7 @@ impl Aws {
     }
 }
 
-fn small(number: i32) -> Option<u16> {
+pub fn small(number: i32) -> Option<u16> {
     number.try_into().ok()
 }
 

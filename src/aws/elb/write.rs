@@ -105,7 +105,7 @@ impl From<BuildError> for AwsError {
     }
 }
 
-fn texts<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<Vec<String>> {
+pub fn texts<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<Vec<String>> {
     Some(items.into_iter().map(|item| item.to_string()).collect())
 }
 

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use super::memory::{Memory, Schedule};
 use super::{Controller, Halt};
+use crate::k8s::service::Wish;
 use crate::lb::backends::Backends;
 use crate::lb::fault::Faults;
+use crate::lb::policy::Kind;
+use crate::lb::seen::Seen;
 use crate::lb::step::{ClassicStep, GroupStep, Step};
 
 impl Controller {
@@ -33,13 +36,15 @@ impl Controller {
         let service = memory.service.clone();
         let identity = self.account.policy.identity(&service);
         let doubtful_until = memory.absence_is_doubtful_until();
-        let seen = self.account.observe_remains(&identity).await?;
+        let seen = self.account.observe_remains(&identity, &memory.condemned).await?;
         // Only a group of the user's can be one that the Nodes have too.
-        let own = seen.group_named(&identity.own_group_name).map(|own| &own.id);
-        let backends = match seen.attached_groups().iter().chain(&identity.given_groups).any(|id| Some(id) != own) {
-            true => self.account.backends(self.ctx.nodes.all(), &BTreeMap::new()).await?,
-            false => Backends::default(),
-        };
+        let own = seen.group_named(&identity.classic_group_name).map(|own| &own.id);
+        let backends =
+            match seen.classic.iter().flat_map(|it| &it.groups).chain(&identity.given_groups).any(|id| Some(id) != own)
+            {
+                true => self.account.backends(self.ctx.nodes.all(), &BTreeMap::new()).await?,
+                false => Backends::default(),
+            };
         let cleared = self.plan(&service, &identity, (&seen, &backends), |it| it.delete(&identity)).await;
         let plan = &cleared.plan;
         self.tell(memory, &plan.warnings);
@@ -50,8 +55,11 @@ impl Controller {
             self.normal(memory, "DeletingLoadBalancer", "Deleting load balancer");
         }
         // Not counted as a write that reads may lag behind: such a read shows too much, never too little.
-        self.account.apply(&service.key, &plan.steps).await?;
-        if doubtful_until.is_some() && !leave_no_doubt(&plan.steps) {
+        memory.condemned = plan.condemned();
+        cleared.apply().await?;
+        if doubtful_until.is_some()
+            && !leave_no_doubt(&plan.steps, &seen, &service.wish, self.account.policy.kind(&service.wish))
+        {
             memory.main = Schedule::at(doubtful_until);
             return Ok(false);
         }
@@ -68,9 +76,14 @@ impl Controller {
 }
 
 /// Whether steps that succeeded prove that nothing is hidden by lag. EC2 deletes no group that a load balancer or a
-/// rule still uses; and the node rule is the last thing that a load balancer with the user's groups gets.
-fn leave_no_doubt(steps: &[Step]) -> bool {
+/// rule still uses; and a node rule is the last thing that any other load balancer gets.
+fn leave_no_doubt(steps: &[Step], seen: &Seen, wish: &Wish, kind: Kind) -> bool {
     let any = |is_it: fn(&Step) -> bool| steps.iter().any(is_it);
+    if kind == Kind::Network || seen.network.is_some() {
+        let has_group = |port: u16| seen.target_groups.values().any(|group| group.port == port);
+        let is_whole = seen.network.is_some() && wish.ports.iter().filter_map(|port| port.node_port).all(has_group);
+        return is_whole && any(|step| step.client_rule_group().is_some());
+    }
     any(|step| matches!(step, Step::Group(GroupStep::Delete { .. })))
         || (any(|step| matches!(step, Step::Group(GroupStep::Revoke { .. })))
             && any(|step| matches!(step, Step::Classic { step: ClassicStep::Delete, .. })))

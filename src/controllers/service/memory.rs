@@ -1,6 +1,7 @@
 //! What the controller remembers of a Service between passes. It saves calls and spaces out retries; a restart that
 //! loses it costs one full look.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,16 +10,17 @@ use tokio::time::Instant;
 
 use super::Halt;
 use crate::k8s::queue::Backoff;
-use crate::k8s::service::Service;
+use crate::k8s::service::{Service, Wish};
 use crate::lb::backends::Backends;
 use crate::lb::fault::Fault;
 use crate::lb::fleet::DORMANT_LIFETIME;
-use crate::lb::plan::Occasion;
+use crate::lb::plan::{Occasion, Plan};
+use crate::lb::seen::Seen;
 
 pub const RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(300) };
 const WAIT: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(10) };
 /// For this long after a write, a read may not show it. What is decided on such a read is checked again afterwards.
-const SETTLING: Duration = Duration::from_secs(10);
+pub const SETTLING: Duration = Duration::from_secs(10);
 
 pub(super) struct Memory {
     /// The latest copy, which is all that is left of a Service that vanishes.
@@ -38,6 +40,12 @@ pub(super) struct Memory {
     pub applied: Option<Digest>,
     pub recheck: Option<Recheck>,
     pub warnings: Vec<Fault>,
+    /// The last wish that was applied.
+    pub fulfilled: Option<Arc<Wish>>,
+    /// See [`Seen::layout`].
+    pub layout: Option<Box<Seen>>,
+    /// The names of target groups that are yet to be deleted.
+    pub condemned: BTreeSet<String>,
     /// When reads will show all our writes.
     settles: Option<Instant>,
     /// The same for the writes of an earlier process.
@@ -58,6 +66,9 @@ impl Memory {
             applied: None,
             recheck: None,
             warnings: Vec::new(),
+            fulfilled: None,
+            layout: None,
+            condemned: BTreeSet::new(),
             settles: None,
             inherited_settles: service.has_finalizer.then(|| process_started + SETTLING),
             service,
@@ -91,8 +102,11 @@ impl Memory {
         self.nodes = Schedule::at(dormant.into_iter().chain(self.recheck.map(|recheck| recheck.at)).min());
     }
 
-    pub fn note_write(&mut self) {
-        self.settles = Some(Instant::now() + SETTLING);
+    /// For a plan that was tried, with whatever outcome.
+    pub fn note_writes(&mut self, plan: &Plan) {
+        if !plan.steps.is_empty() {
+            self.settles = Some(Instant::now() + SETTLING);
+        }
     }
 
     pub fn has_written(&self) -> bool {
@@ -158,6 +172,10 @@ impl Schedule {
     /// After a success.
     pub fn at(due: Option<Instant>) -> Self {
         Self { due, ..Self::default() }
+    }
+
+    pub fn hasten(&mut self) {
+        self.due = Some(Instant::now());
     }
 
     pub fn cancel(&mut self) {

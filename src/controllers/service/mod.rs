@@ -4,6 +4,7 @@
 
 mod cleanup;
 mod memory;
+mod node_rules;
 mod sharing;
 mod sync;
 
@@ -18,6 +19,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
 use self::memory::{Memory, RETRY};
+use self::node_rules::NodeRules;
 use self::sharing::Sharing;
 use super::Context;
 use crate::aws::AwsError;
@@ -55,6 +57,7 @@ struct Controller {
     /// A Service's memory is out of this map while the Service is worked on.
     memories: Mutex<HashMap<Arc<str>, Memory>>,
     sharing: Sharing,
+    node_rules: NodeRules,
     /// AWS creates one load balancer in five seconds, so creations wait apart and hold up no existing one.
     creating: Semaphore,
     changing: Semaphore,
@@ -85,7 +88,11 @@ impl Halt {
 
 impl Controller {
     fn new(ctx: Context, services: Store<Service>) -> Self {
-        let policy = Policy { cluster: (*ctx.cluster).clone(), config: ctx.config.load_balancers.clone() };
+        let policy = Policy {
+            cluster: (*ctx.cluster).clone(),
+            config: ctx.config.load_balancers.clone(),
+            cluster_name: ctx.flags.cluster_name.clone(),
+        };
         let concurrency = ctx.flags.services.concurrent_service_syncs.unwrap_or(DEFAULT_CONCURRENCY);
         let lane = || Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS));
         Self {
@@ -94,6 +101,7 @@ impl Controller {
             queue: Queue::new(RETRY),
             memories: Mutex::default(),
             sharing: Sharing::default(),
+            node_rules: NodeRules::default(),
             creating: lane(),
             changing: lane(),
             started: Instant::now(),
@@ -165,10 +173,14 @@ impl Controller {
         };
         let is_wished = service.as_ref().is_some_and(|service| policy.serves(service));
         memory.update(service, is_wished);
+        if self.node_rules.take_if_robbed(&memory.service) {
+            memory.main.hasten();
+        }
         if is_wished {
             Box::pin(self.sync(&mut memory, asked)).await;
         } else if !memory.claimed || Box::pin(self.clean_up(&mut memory)).await {
             self.sharing.unpin(&memory.service);
+            self.node_rules.forget(&memory.service);
             return None;
         }
         let next = memory.next_visit();

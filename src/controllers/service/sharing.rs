@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
 
-use super::memory::Memory;
-use super::{Controller, Halt};
+use super::Controller;
+use crate::aws::AwsError;
 use crate::k8s::service::Service;
 use crate::lb::apply::Applied;
 use crate::lb::backends::Backends;
@@ -41,34 +41,41 @@ impl Sharing {
 }
 
 /// A plan, with the right to revoke shared rules if it does so.
-pub struct Cleared<'a> {
+pub struct Cleared<'a, F> {
     pub plan: Plan,
+    controller: &'a Controller,
+    service: &'a Service,
+    view: (&'a Seen, &'a Backends),
+    decide: F,
     _gate: Option<tokio::sync::MutexGuard<'a, ()>>,
 }
 
+impl<F: Fn(Situation) -> Plan> Cleared<'_, F> {
+    pub async fn apply(&self) -> Result<Applied, AwsError> {
+        let (seen, backends) = self.view;
+        let replan = |seen: &Seen| self.controller.decide(self.service, (seen, backends), &self.decide);
+        self.controller.take_steps(self.service, (&self.plan.steps, seen), replan).await
+    }
+}
+
 impl Controller {
-    pub(super) async fn plan(
-        &self,
-        service: &Service,
+    pub(super) async fn plan<'a, F: Fn(Situation) -> Plan>(
+        &'a self,
+        service: &'a Service,
         identity: &Identity,
-        (seen, backends): (&Seen, &Backends),
-        decide: impl Fn(Situation) -> Plan,
-    ) -> Cleared<'_> {
-        let plan = || decide(Situation { policy: &self.account.policy, seen, backends, peers: &self.peers(service) });
-        let first = plan();
-        if !first.releases_shared_rule(seen.group_named(&identity.own_group_name).map(|own| own.id.as_str())) {
-            return Cleared { plan: first, _gate: None };
+        view: (&'a Seen, &'a Backends),
+        decide: F,
+    ) -> Cleared<'a, F> {
+        let (mut plan, mut gate) = (self.decide(service, view, &decide), None);
+        if plan.releases_shared_rule(view.0.group_named(&identity.classic_group_name).map(|own| own.id.as_str())) {
+            gate = Some(self.sharing.gate.lock().await);
+            plan = self.decide(service, view, &decide);
         }
-        let gate = self.sharing.gate.lock().await;
-        Cleared { plan: plan(), _gate: Some(gate) }
+        Cleared { plan, controller: self, service, view, decide, _gate: gate }
     }
 
-    pub(super) async fn apply(&self, memory: &mut Memory, plan: &Plan) -> Result<Applied, Halt> {
-        let applied = self.account.apply(&memory.service.key, &plan.steps).await;
-        if !plan.steps.is_empty() {
-            memory.note_write();
-        }
-        Ok(applied?)
+    fn decide(&self, service: &Service, (seen, backends): (&Seen, &Backends), how: impl Fn(Situation) -> Plan) -> Plan {
+        how(Situation { policy: &self.account.policy, seen, backends, peers: &self.peers(service) })
     }
 
     fn peers(&self, of: &Service) -> Peers {
@@ -77,6 +84,7 @@ impl Controller {
             if policy.kind(&peer.wish) == Kind::Classic {
                 peers.add(&policy.identity(&peer));
             }
+            self.add_network_peer(&mut peers, &peer);
             if let Some(groups) = self.sharing.pinned.lock().get(&peer.uid) {
                 peers.primary.extend(groups.iter().cloned());
                 peers.attached.extend(groups.iter().cloned());

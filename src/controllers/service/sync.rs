@@ -43,7 +43,7 @@ impl Controller {
     async fn ensure(&self, memory: &mut Memory, asked: Instant) -> Result<(), Halt> {
         let (service, policy) = (memory.service.clone(), &self.account.policy);
         let kind = policy.kind(&service.wish);
-        if kind != Kind::Network && !service.has_finalizer {
+        if !service.has_finalizer {
             self.announce(memory);
             service.add_finalizer(&self.ctx.kube).await?;
             memory.claimed = true;
@@ -53,7 +53,8 @@ impl Controller {
             return Ok(());
         }
 
-        let spec = Spec::parse(&service, policy)?;
+        let mut spec = Spec::parse(&service, policy)?;
+        spec.warn_of_ignored_edits(memory.fulfilled.as_deref(), &service.wish);
         let backends = self.account.backends(self.ctx.nodes.all(), &spec.identity.node_labels).await?;
         let (hostname, lagged) = self.converge(memory, &spec, &backends, asked).await?;
         if let Some(hostname) = hostname.filter(|hostname| service.hostname.as_ref() != Some(hostname)) {
@@ -66,6 +67,7 @@ impl Controller {
         }
 
         self.sharing.unpin(&service);
+        memory.fulfilled = Some(service.wish.clone());
         if memory.occasion == Occasion::Edit {
             memory.occasion = Occasion::Routine;
         }
@@ -83,12 +85,13 @@ impl Controller {
         backends: &Backends,
         asked: Instant,
     ) -> Result<(Option<String>, bool), Halt> {
+        let service = memory.service.clone();
+        memory.layout = None;
         loop {
             self.sharing.pass_gate(&spec.identity).await;
             let (lagged, occasion) = (memory.reads_may_lag(), memory.occasion);
-            let seen = self.account.observe(spec, backends, asked).await?;
-            let cleared =
-                self.plan(&memory.service, &spec.identity, (&seen, backends), |it| it.ensure(spec, occasion)).await;
+            let seen = self.account.observe(spec, backends, &memory.condemned, asked).await?;
+            let cleared = self.plan(&service, &spec.identity, (&seen, backends), |it| it.ensure(spec, occasion)).await;
             let plan = &cleared.plan;
             self.tell(memory, &plan.warnings);
             if !plan.faults.is_empty() {
@@ -98,8 +101,14 @@ impl Controller {
             if !plan.steps.is_empty() || occasion == Occasion::Edit || memory.main.has_failed() {
                 self.announce(memory);
             }
-            if let Applied::All(created) = self.apply(memory, plan).await? {
-                return Ok((created.or(seen.classic.map(|classic| classic.hostname)), lagged));
+            self.node_rules.note(&service, plan);
+            memory.condemned = plan.condemned();
+            let applied = cleared.apply().await;
+            memory.note_writes(plan);
+            if let Applied::All(created) = applied? {
+                memory.condemned.clear();
+                memory.layout = seen.layout().filter(|_| plan.steps.is_empty() && !lagged).map(Box::new);
+                return Ok((created.or(seen.hostname().cloned()), lagged));
             }
         }
     }
@@ -115,18 +124,29 @@ impl Controller {
         }
 
         let groups_moved = memory.applied.take().is_none_or(|applied| applied.groups != digest.groups);
+        let kind = self.account.policy.kind(&service.wish);
+        // An NLB's node rules come from the wish, so it takes a full sync to give them to other groups.
+        if groups_moved && kind == Kind::Network && !memory.main.has_failed() {
+            memory.main.hasten();
+            return Ok(());
+        }
         let with_groups = groups_moved || memory.recheck.is_some_and(|recheck| recheck.with_groups);
         if with_groups {
             self.sharing.pass_gate(&identity).await;
         }
         let lagged = memory.reads_may_lag();
-        let seen = self.account.observe_backends(&identity, &backends, with_groups).await?;
+        let layout = memory.layout.take().map(|layout| *layout);
+        let is_sure = layout.is_some() || !lagged;
+        let seen = self.account.observe_backends((&identity, kind), layout, &backends, with_groups).await?;
         if memory.main.has_failed() {
             self.sharing.pin(&service, seen.attached_groups());
         }
         let cleared = self.plan(&service, &identity, (&seen, &backends), |it| it.follow_nodes(&identity)).await;
         let plan = &cleared.plan;
-        self.apply(memory, plan).await?;
+        let applied = cleared.apply().await;
+        memory.note_writes(plan);
+        applied?;
+        memory.layout = seen.layout().filter(|_| is_sure).map(Box::new);
         if !plan.faults.is_empty() {
             return Err(Faults(plan.faults.clone()).into());
         }

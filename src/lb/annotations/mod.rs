@@ -37,6 +37,8 @@ pub enum Syntax {
     Port,
     List,
     Pairs,
+    /// A list of the named things, whose items are not trimmed.
+    Exact(&'static str),
 }
 
 impl Syntax {
@@ -45,7 +47,7 @@ impl Syntax {
             Self::Range(least, most) => (least..=most).contains(&number),
             Self::Either(one, other) => number == one || number == other,
             Self::Port => number > 0,
-            Self::Text | Self::Bool | Self::List | Self::Pairs => false,
+            Self::Text | Self::Bool | Self::List | Self::Pairs | Self::Exact(_) => false,
         }
     }
 }
@@ -60,6 +62,7 @@ impl fmt::Display for Syntax {
             Self::Port => write!(f, "a port number or {TRAFFIC_PORT}"),
             Self::List => write!(f, "a list with commas"),
             Self::Pairs => write!(f, "key=value pairs with commas"),
+            Self::Exact(things) => write!(f, "{things} with commas and no spaces"),
         }
     }
 }

@@ -22,6 +22,10 @@ annotations! {
         "Any value but `false` makes a new load balancer internal.";
     SUBNETS "aws-load-balancer-subnets" Both, Syntax::List, "discovered",
         "The subnets, by ID or `Name` tag, at most one in each zone.";
+    ALLOCATIONS "aws-load-balancer-eip-allocations" Network, Syntax::Exact("allocation IDs"), "none",
+        "The Elastic IP addresses of a new NLB, one for each subnet: as listed, or else by zone name.";
+    PRIVATE_ADDRESSES "aws-load-balancer-private-ipv4-addresses" Network, Syntax::Exact("IPv4 addresses"), "none",
+        "The addresses of a new internal NLB, one for each subnet, in the same order.";
     SOURCE_RANGES "load-balancer-source-ranges" Both, Syntax::List, "0.0.0.0/0",
         "The clients' CIDRs, unless `spec.loadBalancerSourceRanges` gives them.";
     NODE_LABELS "aws-load-balancer-target-node-labels" Both, Syntax::Pairs, "all Nodes",

@@ -4,33 +4,50 @@ use std::collections::BTreeSet;
 
 use super::subnets::Placement;
 use super::{Occasion, Planner};
-use crate::lb::annotations;
 use crate::lb::classic::{Attributes, Classic, ClassicPolicy, Listener};
 use crate::lb::group::GroupRef;
-use crate::lb::spec::Spec;
-use crate::lb::step::{ClassicStep, scheme};
+use crate::lb::spec::{ClassicSpec, Spec};
+use crate::lb::step::ClassicStep;
 
 impl Planner<'_> {
-    pub(super) fn create_classic(&mut self, spec: &Spec, subnets: &Placement, groups: &[GroupRef]) {
+    pub(super) fn ensure_classic(&mut self, spec: &Spec, wished: &ClassicSpec, occasion: Occasion) {
+        let subnets = self.choose_subnets(spec);
+        let groups = self.wished_groups(spec);
+        let Some(primary) = self.primary(&groups) else { return };
+        let attached = match &self.seen.classic {
+            None => {
+                self.create_classic(spec, wished, &subnets, &groups);
+                groups.clone()
+            }
+            Some(classic) => {
+                self.move_to_subnets(&classic.subnets, &subnets, occasion);
+                let attached = self.attach_groups(&groups);
+                self.update_classic(spec, wished, classic);
+                attached
+            }
+        };
+        self.configure_classic(wished, occasion);
+        self.route_to_backends(&primary);
+        self.detach_groups(&attached, &groups);
+        if !spec.given_groups.is_empty() {
+            self.delete_own_group();
+        }
+    }
+
+    fn create_classic(&mut self, spec: &Spec, wished: &ClassicSpec, subnets: &Placement, groups: &[GroupRef]) {
         self.on_classic(ClassicStep::Create {
             internal: spec.internal,
             subnets: subnets.values().map(|subnet| subnet.id.clone()).collect(),
             groups: groups.to_vec(),
-            listeners: spec.classic.listeners.clone(),
-            tags: spec.tags.clone().into_iter().chain(self.policy.ownership_tags(self.identity)).collect(),
+            listeners: wished.listeners.clone(),
+            tags: self.tags_for_new(spec),
         });
     }
 
     /// Brings up to date what [`Self::create_classic`] sets on a new one.
-    pub(super) fn update_classic(&mut self, spec: &Spec, classic: &Classic) {
-        if classic.internal != spec.internal {
-            self.warn(format!(
-                "the load balancer stays {}, since AWS cannot change that: restore {}, or make the Service anew",
-                scheme(classic.internal),
-                annotations::INTERNAL.key
-            ));
-        }
-        self.update_listeners(&spec.classic.listeners, classic);
+    fn update_classic(&mut self, spec: &Spec, wished: &ClassicSpec, classic: &Classic) {
+        self.tell_if_scheme_differs(spec, classic.internal);
+        self.update_listeners(&wished.listeners, classic);
         let mut tags = spec.tags.clone();
         tags.retain(|key, value| self.seen.tags.as_ref().is_none_or(|seen| seen.get(key) != Some(value)));
         if !tags.is_empty() {
@@ -64,12 +81,11 @@ impl Planner<'_> {
     }
 
     /// Sets what the create call cannot.
-    pub(super) fn configure_classic(&mut self, spec: &Spec, occasion: Occasion) {
+    fn configure_classic(&mut self, wished: &ClassicSpec, occasion: Occasion) {
         let (seen, new) = (self.seen, Classic::default());
         let classic = seen.classic.as_ref().unwrap_or(&new);
-        self.set_tls_policy(spec, classic);
-        self.set_proxy_protocol(spec, classic);
-        let wished = &spec.classic;
+        self.set_tls_policy(wished, classic);
+        self.set_proxy_protocol(wished, classic);
         let attributes_are_met = match seen.classic {
             // The edit may have removed an annotation, which only a write without that value can undo.
             Some(_) if occasion == Occasion::Edit && wished.attributes.omit_a_custom_value_of(&seen.attributes) => {
@@ -86,30 +102,30 @@ impl Planner<'_> {
         }
     }
 
-    fn set_tls_policy(&mut self, spec: &Spec, classic: &Classic) {
-        let Some(policy) = spec.classic.tls_policy.clone().map(ClassicPolicy::Tls) else { return };
+    fn set_tls_policy(&mut self, wished: &ClassicSpec, classic: &Classic) {
+        let Some(policy) = wished.tls_policy.clone().map(ClassicPolicy::Tls) else { return };
         let name = policy.name();
         let has_it = |listener: &Listener| {
             let policies = classic.listener_policies.get(&listener.port);
             self.kept_listener(listener).is_some() && policies.is_some_and(|names| *names == [name.as_str()])
         };
-        let lacking = spec.classic.listeners.iter().filter(|it| it.protocol.is_encrypted() && !has_it(it));
+        let lacking = wished.listeners.iter().filter(|it| it.protocol.is_encrypted() && !has_it(it));
         let steps = lacking.map(|it| ClassicStep::SetListenerPolicy { port: it.port, policy: name.clone() }).collect();
         self.use_policy(policy, classic, steps);
     }
 
-    fn set_proxy_protocol(&mut self, spec: &Spec, classic: &Classic) {
+    fn set_proxy_protocol(&mut self, wished: &ClassicSpec, classic: &Classic) {
         let name = ClassicPolicy::ProxyProtocol.name();
-        let in_use: BTreeSet<_> = spec.classic.listeners.iter().map(|listener| listener.node_port).collect();
+        let in_use: BTreeSet<_> = wished.listeners.iter().map(|listener| listener.node_port).collect();
         let has_it = |port: &u16| classic.backend_policies.get(port).is_some_and(|names| names.contains(&name));
-        if spec.classic.proxy_protocol {
+        if wished.proxy_protocol {
             let set = |port: &u16| ClassicStep::SetBackendPolicy { node_port: *port, policy: Some(name.clone()) };
             let steps = in_use.iter().filter(|port| !has_it(port)).map(set).collect();
             self.use_policy(ClassicPolicy::ProxyProtocol, classic, steps);
         }
         for (port, names) in &classic.backend_policies {
             let unwished =
-                if in_use.contains(port) { has_it(port) && !spec.classic.proxy_protocol } else { !names.is_empty() };
+                if in_use.contains(port) { has_it(port) && !wished.proxy_protocol } else { !names.is_empty() };
             if unwished {
                 self.on_classic(ClassicStep::SetBackendPolicy { node_port: *port, policy: None });
             }

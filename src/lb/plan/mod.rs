@@ -3,9 +3,13 @@
 //! Steps are ordered so that the process may die after any one: whatever is left to do can be found again from AWS.
 
 mod classic;
+mod client_rules;
 mod deletion;
+mod forwards;
+mod network;
 mod node_rules;
 mod own_group;
+mod peers;
 #[cfg(test)]
 mod properties;
 mod subnets;
@@ -15,14 +19,16 @@ mod tests;
 use std::collections::BTreeSet;
 use std::fmt;
 
+pub use self::peers::{Peers, Reliance};
 use super::annotations;
 use super::backends::Backends;
 use super::fault::Fault;
 use super::group::{GroupRef, Source};
 use super::policy::{Identity, Policy};
 use super::seen::Seen;
-use super::spec::Spec;
-use super::step::{ClassicStep, GroupStep, Step};
+use super::spec::{Balancer, Spec};
+use super::step::{ClassicStep, GroupStep, Handle, NetworkStep, Step, TargetStep, scheme};
+use crate::cluster::Tags;
 
 /// How the hostname of a Classic load balancer ends in the commercial regions.
 const CLASSIC_SUFFIX: &str = ".elb.amazonaws.com";
@@ -34,9 +40,19 @@ pub struct Plan {
     pub faults: Vec<Fault>,
     /// What is being ignored or left behind.
     pub warnings: Vec<Fault>,
+    pub relies_on: Reliance,
 }
 
 impl Plan {
+    /// The names of the target groups that it deletes.
+    pub fn condemned(&self) -> BTreeSet<String> {
+        let name = |step: &Step| match step {
+            Step::Targets { group, step: TargetStep::Delete } => Some(group.name.clone()),
+            _ => None,
+        };
+        self.steps.iter().filter_map(name).collect()
+    }
+
     /// Whether a step revokes a rule whose source is a group other than `own`, which other Services may share.
     pub fn releases_shared_rule(&self, own: Option<&str>) -> bool {
         let is_shared = |source: &Source| matches!(source, Source::Group(group) if group.id() != own);
@@ -51,26 +67,6 @@ impl fmt::Display for Plan {
         self.faults.iter().try_for_each(|fault| writeln!(f, "refused: {fault}"))?;
         self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {warning}"))?;
         self.steps.iter().try_for_each(|step| writeln!(f, "{step}"))
-    }
-}
-
-/// The security groups that the cluster's other load balancers rely on.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Peers {
-    /// Those that node rules name for certain.
-    pub primary: BTreeSet<String>,
-    /// Those that node rules may name instead, if they bear the cluster's tag.
-    pub secondary: BTreeSet<String>,
-    pub attached: BTreeSet<String>,
-}
-
-impl Peers {
-    pub fn add(&mut self, peer: &Identity) {
-        self.attached.extend(peer.named_groups().cloned());
-        if let Some(first) = peer.given_groups.first() {
-            self.primary.insert(first.clone());
-            self.secondary.extend(peer.named_groups().cloned());
-        }
     }
 }
 
@@ -117,6 +113,11 @@ impl Situation<'_> {
                 Some(primary) => planner.route_to_backends(&primary),
                 None => planner.register_backends(),
             }
+        } else if self.seen.network.is_some() {
+            planner.register_all_targets();
+            if !self.seen.groups.is_empty() {
+                planner.spread_client_rules();
+            }
         }
         planner.plan
     }
@@ -135,53 +136,66 @@ struct Planner<'a> {
     backends: &'a Backends,
     peers: &'a Peers,
     identity: &'a Identity,
+    /// That of the kind of load balancer in hand.
+    own_group_name: &'a str,
     plan: Plan,
 }
 
 impl<'a> Planner<'a> {
     fn new(Situation { policy, seen, backends, peers }: Situation<'a>, identity: &'a Identity) -> Self {
-        Self { policy, seen, backends, peers, identity, plan: Plan::default() }
+        Self {
+            policy,
+            seen,
+            backends,
+            peers,
+            identity,
+            own_group_name: &identity.classic_group_name,
+            plan: Plan::default(),
+        }
     }
 
     fn ensure(&mut self, spec: &Spec, occasion: Occasion) {
-        if self.seen.has_nlb {
-            return self.refuse(format!(
-                "the Service has an NLB, which cannot become a Classic load balancer: set {} to nlb, or make the \
-                 Service anew",
-                annotations::TYPE.key
-            ));
-        }
-        let subnets = self.choose_subnets(spec);
-        let groups = self.wished_groups(spec);
-        let Some(primary) = self.primary(&groups) else { return };
-        let attached = match &self.seen.classic {
-            None => {
-                self.create_classic(spec, &subnets, &groups);
-                groups.clone()
+        let key = annotations::TYPE.key;
+        match &spec.balancer {
+            Balancer::Classic(_) if self.seen.network.is_some() => self.refuse(format!(
+                "the Service has an NLB, which cannot become a Classic load balancer: set {key} to nlb, or make the \
+                 Service anew"
+            )),
+            Balancer::Network(_) if self.seen.classic.is_some() => self.refuse(format!(
+                "the Service has a Classic load balancer, which cannot become an NLB: remove {key}, or make the \
+                 Service anew"
+            )),
+            Balancer::Classic(wished) => self.ensure_classic(spec, wished, occasion),
+            Balancer::Network(wished) => {
+                self.own_group_name = &self.identity.network_group_name;
+                self.ensure_network(spec, wished, occasion);
             }
-            Some(classic) => {
-                self.move_to_subnets(&classic.subnets, &subnets, occasion);
-                let attached = self.attach_groups(&groups);
-                self.update_classic(spec, classic);
-                attached
-            }
-        };
-        self.configure_classic(spec, occasion);
-        self.route_to_backends(&primary);
-        self.detach_groups(&attached, &groups);
-        if !spec.identity.given_groups.is_empty() {
-            self.delete_own_group();
         }
         if occasion == Occasion::Takeover && !self.plan.steps.is_empty() {
-            self.hold_if_status_is_foreign();
+            self.hold_if_status_is_foreign(matches!(spec.balancer, Balancer::Classic(_)));
         }
     }
 
-    fn hold_if_status_is_foreign(&mut self) {
-        if let Some(hostname) = self.identity.published.as_ref().filter(|it| !it.ends_with(CLASSIC_SUFFIX)) {
+    fn hold_if_status_is_foreign(&mut self, is_classic: bool) {
+        if let Some(hostname) = self.identity.published.as_ref().filter(|it| it.ends_with(CLASSIC_SUFFIX) != is_classic)
+        {
             let remedy = "earlier controllers applied no edit under such a name; change any annotation to apply them";
             self.plan.faults.push(Fault::value("the hostname in the Service's status", hostname, remedy));
         }
+    }
+
+    fn tell_if_scheme_differs(&mut self, spec: &Spec, internal: bool) {
+        if internal != spec.internal {
+            self.warn(format!(
+                "the load balancer stays {}, since AWS cannot change that: restore {}, or make the Service anew",
+                scheme(internal),
+                annotations::INTERNAL.key
+            ));
+        }
+    }
+
+    fn tags_for_new(&self, spec: &Spec) -> Tags {
+        spec.tags.clone().into_iter().chain(self.policy.ownership_tags(self.identity)).collect()
     }
 
     /// A Node is reachable before it is registered, and until it has been deregistered.
@@ -199,12 +213,20 @@ impl<'a> Planner<'a> {
         self.plan.steps.push(Step::Classic { name: self.identity.name.clone(), step });
     }
 
+    fn on_network(&mut self, step: NetworkStep) {
+        let arn = self.seen.network.as_ref().map(|network| network.arn.clone());
+        self.plan.steps.push(Step::Network { balancer: Handle { name: self.identity.name.clone(), arn }, step });
+    }
+
     fn refuse(&mut self, text: String) {
         self.plan.faults.push(Fault::new(text));
     }
 
     fn warn(&mut self, text: String) {
-        self.plan.warnings.push(Fault::new(text));
+        let warning = Fault::new(text);
+        if !self.plan.warnings.contains(&warning) {
+            self.plan.warnings.push(warning);
+        }
     }
 
     fn is_cluster_group(&self, id: &str) -> bool {

@@ -26,7 +26,7 @@ impl<'a> Planner<'a> {
 
     /// The primary group of the load balancer as it stands, which a refused edit may have left unlike the annotations.
     pub(super) fn attached_primary(&self) -> Option<GroupRef> {
-        let mut groups = Vec::from_iter(self.seen.attached_groups());
+        let mut groups = Vec::from_iter(self.seen.classic.as_ref()?.groups.clone());
         let own = self.own_group().map(|own| &own.id);
         let position = |ids: &[String], id: &String| ids.iter().position(|it| it == id);
         groups.sort_by_key(|id| {
@@ -86,7 +86,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The group of each backend that takes the rule, and whether that is known for every backend.
-    fn node_groups(&mut self) -> (Vec<&'a Group>, bool) {
+    pub(super) fn node_groups(&mut self) -> (Vec<&'a Group>, bool) {
         let (seen, backends) = (self.seen, self.backends);
         let mut complete = !backends.groups_are_partial;
         let mut chosen = BTreeSet::new();

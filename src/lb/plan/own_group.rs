@@ -3,7 +3,7 @@
 use super::Planner;
 use crate::cluster::Tags;
 use crate::lb::group::{Group, GroupRef, Rule, Rules, Source, Traffic};
-use crate::lb::spec::Spec;
+use crate::lb::spec::{Balancer, Spec};
 use crate::lb::step::{ClassicStep, GroupStep};
 
 /// What AWS lets one load balancer have.
@@ -12,17 +12,17 @@ const MOST_GROUPS: usize = 5;
 impl<'a> Planner<'a> {
     /// Its name holds the Service's UID, which proves that it was made for this Service.
     pub(super) fn own_group(&self) -> Option<&'a Group> {
-        self.seen.group_named(&self.identity.own_group_name)
+        self.seen.group_named(self.own_group_name)
     }
 
     /// The groups to attach, in order of rank, with the steps that make the own group ready.
     pub(super) fn wished_groups(&mut self, spec: &Spec) -> Vec<GroupRef> {
         let mut groups = Vec::new();
-        if spec.identity.given_groups.is_empty() {
+        if spec.given_groups.is_empty() {
             groups.push(self.open_own_group(spec));
         }
         let attached = self.seen.attached_groups();
-        for id in spec.identity.named_groups() {
+        for id in spec.given_groups.iter().chain(&spec.identity.extra_groups) {
             let group = GroupRef::Id(id.clone());
             if groups.contains(&group) {
                 continue;
@@ -53,17 +53,19 @@ impl<'a> Planner<'a> {
                 GroupRef::Id(own.id.clone())
             }
             None => {
-                let name = self.identity.own_group_name.clone();
-                let description =
-                    format!("Security group for Kubernetes ELB {} ({})", self.identity.name, self.identity.service);
+                let name = self.own_group_name.to_owned();
+                let description = match spec.balancer {
+                    Balancer::Classic(_) => {
+                        format!("Security group for Kubernetes ELB {} ({})", self.identity.name, self.identity.service)
+                    }
+                    Balancer::Network(_) => "[k8s] Managed SecurityGroup for LoadBalancer".into(),
+                };
                 let tags = spec.tags.clone().into_iter().chain(self.policy.cluster.tags()).collect();
                 self.on_group(GroupStep::Create { name: name.clone(), description, tags });
                 GroupRef::New { name }
             }
         };
-        if !rules.is_empty() {
-            self.on_group(GroupStep::Authorize { group: group.clone(), rules });
-        }
+        self.authorize(&group, rules);
         self.revoke_unwished_sources(spec);
         group
     }
@@ -94,6 +96,12 @@ impl<'a> Planner<'a> {
                 && wished.keys().any(|it| it.traffic == rule.traffic)
         };
         self.revoke(own, |rule, _| !wished.contains_key(rule) && !is_tolerated(rule));
+    }
+
+    pub(super) fn authorize(&mut self, group: &GroupRef, rules: Rules) {
+        if !rules.is_empty() {
+            self.on_group(GroupStep::Authorize { group: group.clone(), rules });
+        }
     }
 
     pub(super) fn revoke(&mut self, group: &Group, is_unwanted: impl Fn(&Rule, &Option<String>) -> bool) {
@@ -135,9 +143,9 @@ impl<'a> Planner<'a> {
         if self.peers.attached.contains(&own.id) {
             return self.warn(format!("security group {} stays, since another Service uses it", own.id));
         }
-        // EC2 deletes no group that a rule names. The rules of an attached group have been dealt with already.
+        // EC2 deletes no group that a rule names. The rules of a Classic load balancer's group have been dealt with already.
         let source = GroupRef::Id(own.id.clone());
-        if !self.seen.attached_groups().contains(&own.id) {
+        if !self.seen.classic.as_ref().is_some_and(|classic| classic.groups.contains(&own.id)) {
             self.close_nodes_to(&source);
         }
         let (manages, node_rule) = (self.policy.config.manage_node_rules, Rule::everything_from(&source));
@@ -157,7 +165,5 @@ impl<'a> Planner<'a> {
 }
 
 fn client_rules(spec: &Spec) -> Rules {
-    let kinds = spec.ports.iter().copied().map(Traffic::tcp).chain([Traffic::path_mtu()]);
-    let rule = |traffic: &Traffic, range| (Rule { traffic: traffic.clone(), source: Source::Range(range) }, None);
-    kinds.flat_map(|traffic| spec.source_ranges.iter().map(move |range| rule(&traffic, *range))).collect()
+    Rule::for_each(spec.fronts.iter().cloned().chain([Traffic::path_mtu()]), &spec.source_ranges, None)
 }

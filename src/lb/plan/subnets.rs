@@ -23,11 +23,7 @@ impl<'a> Planner<'a> {
         let (seen, vpc) = (self.seen, &self.policy.cluster.vpc);
         let mut placement = Placement::new();
         for item in items {
-            let is_meant = |subnet: &&Subnet| match item.starts_with("subnet-") {
-                true => subnet.id == *item,
-                false => subnet.tags.get("Name") == Some(item),
-            };
-            let remedy = match seen.subnets.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+            let remedy = match seen.subnets.iter().filter(|it| it.is_meant_by(item)).collect::<Vec<_>>()[..] {
                 [] => format!("{vpc} has no such subnet; give an ID or a Name tag"),
                 [subnet] => match placement.insert(&subnet.zone, subnet).filter(|other| other.id != subnet.id) {
                     Some(other) => format!("it shares {} with {}; list one subnet for each zone", other.zone, other.id),

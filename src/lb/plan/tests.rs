@@ -1,21 +1,10 @@
 use insta::assert_snapshot;
 use serde_json::json;
 
-use super::Plan;
 use crate::k8s::service::Service;
-use crate::lb::fixtures::{CERTIFICATE, NAME, World, backends, instance, ports, service, service_with, subnet, tags};
+use crate::lb::fixtures::{CERTIFICATE, Report, World, backends, instance, ports, service, service_with, subnet, tags};
 use crate::lb::group::{GroupRef, Rule, Source, Traffic};
 use crate::lb::model::OWN;
-
-/// Plans under their titles, for one snapshot.
-#[derive(Default)]
-struct Report(String);
-
-impl Report {
-    fn add(&mut self, title: &str, plan: Plan) {
-        self.0 += &format!("# {title}\n{plan}\n").replace(NAME, "NAME");
-    }
-}
 
 fn node_rule(source: &str) -> Rule {
     Rule::everything_from(&GroupRef::Id(source.into()))
@@ -42,7 +31,7 @@ fn creation() {
     let missing = [("security-groups", "sg-none"), ("subnets", "subnet-a1,subnet-a2,private-*")];
     report.add("groups and subnets that cannot be used", world.ensure(&service(&missing)));
     let mut world = World::new();
-    world.seen.has_nlb = true;
+    world.seen.network = Some(Default::default());
     report.add("the Service has an NLB", world.ensure(&service(&[])));
     assert_snapshot!(report.0);
 }

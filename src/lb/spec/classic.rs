@@ -1,6 +1,6 @@
 //! The part of a wish that only a Classic load balancer has.
 
-use super::is_plain_name;
+use super::{check_health_path, logs_are_on, tls};
 use crate::config::LoadBalancerConfig;
 use crate::k8s::service::{Port, Wish};
 use crate::lb::annotations::{self, Reader};
@@ -41,8 +41,7 @@ impl ClassicSpec {
 
 fn listeners(wish: &Wish, reader: &mut Reader) -> Vec<Listener> {
     use Protocol::{Http, Https, Ssl, Tcp};
-    let certificate = reader.text(annotations::CERTIFICATE);
-    let tls_ports = reader.text(annotations::TLS_PORTS).filter(|ports| *ports != "*");
+    let certificate_of = tls::certificates(wish, reader);
     let backend = reader.text(annotations::BACKEND_PROTOCOL);
     let plain = if backend == Some("http") { (Http, Http) } else { (Tcp, Tcp) };
     let encrypted = match backend {
@@ -52,18 +51,9 @@ fn listeners(wish: &Wish, reader: &mut Reader) -> Vec<Listener> {
         Some("https") => Some((Https, Https)),
         Some(_) => None,
     };
-    // Items are not trimmed, as upstream has it: trimming would turn a plain port of an adopted Service to TLS.
-    let uses_tls = |port: &Port| tls_ports.is_none_or(|items| items.split(',').any(|item| selects(item, port)));
-    let hidden = |port: &Port| tls_ports.is_some_and(|items| items.split(',').any(|item| selects(item.trim(), port)));
-    if certificate.is_some() && wish.ports.iter().any(|port| !uses_tls(port) && hidden(port)) {
-        reader
-            .warn(annotations::TLS_PORTS, "an item with a space selects no port and leaves it plain; remove the space");
-    }
-
     let listener = |port: &Port| {
-        let certificate = certificate.filter(|_| uses_tls(port));
-        let (protocol, node_protocol) = certificate.and(encrypted).unwrap_or(plain);
-        let certificate = certificate.map(str::to_owned);
+        let certificate = certificate_of(port);
+        let (protocol, node_protocol) = certificate.as_ref().and(encrypted).unwrap_or(plain);
         Some(Listener { port: port.port, protocol, node_port: port.node_port?, node_protocol, certificate })
     };
     let listeners: Vec<_> = wish.ports.iter().filter_map(listener).collect();
@@ -71,25 +61,14 @@ fn listeners(wish: &Wish, reader: &mut Reader) -> Vec<Listener> {
         if encrypted.is_none() {
             reader.refuse(annotations::BACKEND_PROTOCOL, "use tcp, ssl, http or https, in lower case");
         }
-        if certificate.is_some_and(|arn| !arn.to_ascii_lowercase().starts_with("arn:")) {
-            reader.refuse(annotations::CERTIFICATE, "use the ARN of an ACM or IAM certificate");
-        }
+        tls::check_certificate(reader);
     }
     listeners
 }
 
-fn selects(item: &str, port: &Port) -> bool {
-    match item.parse::<i64>() {
-        Ok(number) => number == i64::from(port.port),
-        Err(_) => item == port.name,
-    }
-}
-
 fn tls_policy(listeners: &[Listener], reader: &mut Reader) -> Option<String> {
     let policy = reader.raw(annotations::TLS_POLICY).filter(|_| listeners.iter().any(|it| it.certificate.is_some()))?;
-    if !is_plain_name(policy) {
-        reader.refuse(annotations::TLS_POLICY, "name a policy of AWS's, such as ELBSecurityPolicy-TLS-1-2-2017-01");
-    }
+    tls::check_policy(policy, reader);
     Some(policy.to_owned())
 }
 
@@ -102,20 +81,16 @@ fn proxy_protocol(reader: &mut Reader) -> bool {
 }
 
 fn attributes(reader: &mut Reader) -> Attributes {
-    let attributes = Attributes {
+    Attributes {
         cross_zone: reader.flag(annotations::CROSS_ZONE),
         idle_timeout: reader.number(annotations::IDLE_TIMEOUT).unwrap_or(Attributes::default().idle_timeout),
         draining: reader.flag(annotations::DRAINING_ENABLED),
         draining_timeout: reader.number(annotations::DRAINING_TIMEOUT),
-        log: reader.flag(annotations::LOG_ENABLED),
+        log: logs_are_on(reader),
         log_interval: reader.number(annotations::LOG_INTERVAL),
         log_bucket: reader.text(annotations::LOG_BUCKET).map(str::to_owned),
         log_prefix: reader.raw(annotations::LOG_PREFIX).map(str::to_owned),
-    };
-    if attributes.log && attributes.log_bucket.is_none() {
-        reader.refuse(annotations::LOG_ENABLED, format_args!("name a bucket in {}", annotations::LOG_BUCKET.key));
     }
-    attributes
 }
 
 fn health_check(wish: &Wish, first_node_port: u16, config: &LoadBalancerConfig, reader: &mut Reader) -> HealthCheck {
@@ -157,9 +132,6 @@ fn health_target(wish: &Wish, first_node_port: u16, config: &LoadBalancerConfig,
     if !known.has_path() {
         return format!("{protocol}:{port}");
     }
-    let given_path = reader.text(annotations::HEALTH_PATH);
-    if given_path.is_some_and(|path| !path.starts_with('/') || path.contains(|c: char| c.is_whitespace())) {
-        reader.refuse(annotations::HEALTH_PATH, "start the path with / and use no spaces");
-    }
-    format!("{protocol}:{port}{}", given_path.unwrap_or(path))
+    check_health_path(reader);
+    format!("{protocol}:{port}{}", reader.text(annotations::HEALTH_PATH).unwrap_or(path))
 }

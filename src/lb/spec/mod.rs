@@ -1,16 +1,21 @@
 //! A Service as a checked wish for a load balancer.
 
 mod classic;
+mod ignored;
+mod network;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
 pub use self::classic::ClassicSpec;
+pub use self::network::{Forward, NetworkSpec};
 use super::annotations::{self, Reader};
 use super::fault::{Fault, Faults};
+use super::group::Traffic;
 use super::policy::{Identity, Kind, Policy};
 use crate::cluster::Tags;
 use crate::k8s::service::{Service, Wish};
@@ -25,43 +30,65 @@ pub struct Spec {
     pub internal: bool,
     /// IDs or `Name` tags. Empty asks for discovery.
     pub subnets: Vec<String>,
-    /// Every port of the Service, with or without a node port.
-    pub ports: BTreeSet<u16>,
+    /// Groups of the user's that stand in for a group of its own.
+    pub given_groups: Vec<String>,
+    /// What a group of its own lets in.
+    pub fronts: BTreeSet<Traffic>,
     pub source_ranges: BTreeSet<IpNet>,
     /// The user's, less any that would override an ownership tag.
     pub tags: Tags,
-    pub classic: ClassicSpec,
+    pub balancer: Balancer,
     pub warnings: Vec<Fault>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Balancer {
+    Classic(ClassicSpec),
+    Network(NetworkSpec),
 }
 
 impl Spec {
     pub fn parse(service: &Service, policy: &Policy) -> Result<Self, Faults> {
         let wish = &*service.wish;
         let mut reader = Reader::new(&wish.annotations);
-        if policy.kind(wish) != Kind::Classic {
-            reader.refuse(annotations::TYPE, "this version builds Classic load balancers only; remove the annotation");
-            return Err(Faults(reader.faults));
+        let (identity, is_network) = (policy.identity(service), policy.kind(wish) == Kind::Network);
+        check_fields(wish, is_network, &mut reader);
+        let has_groups = !is_network || policy.config.nlb_security_group_mode == "Managed";
+        if has_groups {
+            check_group_ids(&mut reader);
         }
-        let identity = policy.identity(service);
-        check_fields(wish, &mut reader.faults);
-        check_group_ids(&mut reader);
         // Read again for its warning alone.
         reader.pairs(annotations::NODE_LABELS);
-        let spec = Self {
-            internal: reader.text(annotations::INTERNAL).is_some_and(|value| value != "false"),
-            subnets: subnets(&mut reader),
-            ports: wish.ports.iter().map(|port| port.port).collect(),
-            source_ranges: source_ranges(wish, &identity, &mut reader),
-            tags: tags(&policy.ownership_tags(&identity), &mut reader),
-            classic: ClassicSpec::parse(wish, &policy.config, &mut reader),
-            identity,
-            warnings: reader.warnings,
+        let given_groups =
+            if is_network { reader.list(annotations::SECURITY_GROUPS) } else { identity.given_groups.clone() };
+        let ranges_become_rules =
+            (has_groups && given_groups.is_empty()) || (is_network && policy.config.manage_node_rules);
+        let subnets = subnets(&mut reader);
+        let source_ranges = source_ranges(wish, ranges_become_rules, &mut reader);
+        let tags = tags(&policy.ownership_tags(&identity), &mut reader);
+        let (fronts, balancer) = if is_network {
+            let network = NetworkSpec::parse(service, policy, &mut reader);
+            let listeners = network.forwards.iter().map(|forward| &forward.listener);
+            (listeners.flat_map(|it| it.protocol.traffic(it.port)).collect(), Balancer::Network(network))
+        } else {
+            let classic = ClassicSpec::parse(wish, &policy.config, &mut reader);
+            (wish.ports.iter().map(|port| Traffic::tcp(port.port)).collect(), Balancer::Classic(classic))
         };
+        let internal = reader.text(annotations::INTERNAL).is_some_and(|value| value != "false");
+        let warnings = reader.warnings;
+        let spec = Self { identity, internal, subnets, given_groups, fronts, source_ranges, tags, balancer, warnings };
         if reader.faults.is_empty() { Ok(spec) } else { Err(Faults(reader.faults)) }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.balancer {
+            Balancer::Classic(_) => Kind::Classic,
+            Balancer::Network(_) => Kind::Network,
+        }
     }
 }
 
-fn check_fields(wish: &Wish, faults: &mut Vec<Fault>) {
+fn check_fields(wish: &Wish, is_network: bool, Reader { faults, warnings, .. }: &mut Reader) {
     if let Some(affinity) = wish.session_affinity.as_deref().filter(|affinity| *affinity != "None") {
         faults.push(Fault::value("spec.sessionAffinity", affinity, "AWS load balancers cannot keep it; use None"));
     }
@@ -69,7 +96,9 @@ fn check_fields(wish: &Wish, faults: &mut Vec<Fault>) {
         faults.push(Fault::value("spec.loadBalancerIP", address, "AWS chooses the addresses; remove the field"));
     }
     if wish.ports.iter().all(|port| port.node_port.is_none()) {
-        faults.push(Fault::new("no port has a nodePort to forward to: set spec.allocateLoadBalancerNodePorts to true"));
+        // AWS makes an NLB without listeners, but no Classic load balancer.
+        if is_network { warnings } else { faults }
+            .push(Fault::new("no port has a nodePort to forward to: set spec.allocateLoadBalancerNodePorts to true"));
     }
 }
 
@@ -79,6 +108,21 @@ fn check_group_ids(reader: &mut Reader) {
         if !reader.list(annotation).iter().all(is_id) {
             reader.refuse(annotation, "list security group IDs, such as sg-0123456789abcdef0");
         }
+    }
+}
+
+fn logs_are_on(reader: &mut Reader) -> bool {
+    let are_on = reader.flag(annotations::LOG_ENABLED);
+    if are_on && reader.text(annotations::LOG_BUCKET).is_none() {
+        reader.refuse(annotations::LOG_ENABLED, format_args!("name a bucket in {}", annotations::LOG_BUCKET.key));
+    }
+    are_on
+}
+
+fn check_health_path(reader: &mut Reader) {
+    let path = reader.text(annotations::HEALTH_PATH);
+    if path.is_some_and(|path| !path.starts_with('/') || path.contains(char::is_whitespace)) {
+        reader.refuse(annotations::HEALTH_PATH, "start the path with / and use no spaces");
     }
 }
 
@@ -94,7 +138,7 @@ fn subnets(reader: &mut Reader) -> Vec<String> {
     subnets
 }
 
-fn source_ranges(wish: &Wish, identity: &Identity, reader: &mut Reader) -> BTreeSet<IpNet> {
+fn source_ranges(wish: &Wish, become_rules: bool, reader: &mut Reader) -> BTreeSet<IpNet> {
     let annotated = reader.raw(annotations::SOURCE_RANGES).filter(|value| !value.trim().is_empty());
     let (subject, items): (_, Vec<&str>) = match annotated {
         _ if !wish.source_ranges.is_empty() => {
@@ -107,7 +151,7 @@ fn source_ranges(wish: &Wish, identity: &Identity, reader: &mut Reader) -> BTree
     for item in items {
         let remedy = match item.trim().parse::<IpNet>() {
             Err(_) => "use a CIDR, such as 192.0.2.0/24",
-            Ok(IpNet::V6(_)) if identity.given_groups.is_empty() => "the load balancer has no IPv6; remove the range",
+            Ok(IpNet::V6(_)) if become_rules => "the load balancer has no IPv6; remove the range",
             Ok(range) => {
                 ranges.insert(range.trunc());
                 continue;

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::Spec;
+use super::{Balancer, ClassicSpec, Spec};
 use crate::lb::fault::joined;
 use crate::lb::fixtures::{CERTIFICATE, NAME, policy, ports, service, service_with, tags};
 
@@ -8,10 +8,17 @@ fn parse(annotations: &[(&str, &str)]) -> Spec {
     Spec::parse(&service(annotations), &policy()).unwrap()
 }
 
+impl Spec {
+    fn classic(&self) -> ClassicSpec {
+        let Balancer::Classic(classic) = &self.balancer else { panic!("{self:?} is not Classic") };
+        classic.clone()
+    }
+}
+
 #[test]
 fn names_come_from_the_uid() {
     let identity = parse(&[]).identity;
-    assert_eq!((identity.name, identity.own_group_name), (NAME.into(), format!("k8s-elb-{NAME}")));
+    assert_eq!((identity.name, identity.classic_group_name), (NAME.into(), format!("k8s-elb-{NAME}")));
 }
 
 #[test]
@@ -67,7 +74,7 @@ fn certificate_and_backend_protocol_give_the_listeners_protocols() {
         (CERTIFICATE, "http", "HTTPS HTTP"),
         (CERTIFICATE, "https", "HTTPS HTTPS"),
     ] {
-        let listener = &parse(&[("ssl-cert", certificate), ("backend-protocol", backend)]).classic.listeners[0];
+        let listener = &parse(&[("ssl-cert", certificate), ("backend-protocol", backend)]).classic().listeners[0];
         assert_eq!(format!("{} {}", listener.protocol.name(), listener.node_protocol.name()), protocols);
     }
 }
@@ -78,7 +85,7 @@ fn values_that_upstream_misreads_are_read_alike_with_a_warning() {
         [("ssl-cert", CERTIFICATE), ("ssl-ports", "443, 8443"), ("additional-resource-tags", "k=a=b,=x,bare")];
     let service = service_with(&annotations, json!({"ports": ports(&[(443, 30443), (8443, 30444)])}));
     let spec = Spec::parse(&service, &policy()).unwrap();
-    assert_eq!(Vec::from_iter(spec.classic.listeners.iter().map(|it| it.certificate.is_some())), [true, false]);
+    assert_eq!(Vec::from_iter(spec.classic().listeners.iter().map(|it| it.certificate.is_some())), [true, false]);
     assert_eq!(spec.tags, tags(&[("k", "a"), ("bare", "")]));
     assert_eq!(spec.warnings.len(), 2);
 }
@@ -87,7 +94,7 @@ fn values_that_upstream_misreads_are_read_alike_with_a_warning() {
 fn a_port_without_a_node_port_gets_no_listener() {
     let parse = |ports| Spec::parse(&service_with(&[], json!({"ports": ports})), &policy());
     let spec = parse(json!([{"port": 80}, {"port": 81, "nodePort": 30081}])).unwrap();
-    assert_eq!((spec.ports.len(), spec.classic.listeners.len()), (2, 1));
+    assert_eq!((spec.fronts.len(), spec.classic().listeners.len()), (2, 1));
     assert!(parse(json!([{"port": 80}])).unwrap_err().to_string().contains("allocateLoadBalancerNodePorts"));
 }
 
@@ -109,6 +116,6 @@ fn the_health_check_follows_the_service_then_the_annotations() {
         let traffic = if local { "Local" } else { "Cluster" };
         let service =
             service_with(annotations, json!({"externalTrafficPolicy": traffic, "healthCheckNodePort": 32000}));
-        assert_eq!(Spec::parse(&service, &policy).unwrap().classic.health_check.target, target);
+        assert_eq!(Spec::parse(&service, &policy).unwrap().classic().health_check.target, target);
     }
 }

@@ -1,11 +1,15 @@
 //! The writes that a plan is made of. Each step is one AWS call, with no choice left to make.
 
+mod network;
+
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
+pub use self::network::{Handle, NetworkStep, TargetStep};
 use super::classic::{Attributes, ClassicPolicy, HealthCheck, Listener};
 use super::fault::joined;
 use super::group::{GroupRef, Rules, Source};
+use super::names::{self, MTU_RULE, RULE_PREFIX};
 use crate::cluster::Tags;
 use crate::machine::InstanceId;
 
@@ -13,6 +17,8 @@ use crate::machine::InstanceId;
 pub enum Step {
     Group(GroupStep),
     Classic { name: String, step: ClassicStep },
+    Network { balancer: Handle, step: NetworkStep },
+    Targets { group: Handle, step: TargetStep },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +51,7 @@ pub enum ClassicStep {
 }
 
 impl Step {
-    /// The same step, once the groups that earlier steps `created` have their IDs.
+    /// The same step, once what earlier steps `created` has its ID or ARN.
     pub fn with_ids(mut self, created: &HashMap<String, String>) -> Self {
         let resolve = |group: &mut GroupRef| {
             if let GroupRef::New { name } = group
@@ -54,6 +60,8 @@ impl Step {
                 *group = GroupRef::Id(id.clone());
             }
         };
+        let complete =
+            |handle: &mut Handle| handle.arn = handle.arn.take().or_else(|| created.get(&handle.name).cloned());
         match &mut self {
             Self::Group(GroupStep::Authorize { group, rules }) => {
                 resolve(group);
@@ -67,9 +75,37 @@ impl Step {
             Self::Classic { step: ClassicStep::Create { groups, .. } | ClassicStep::SetGroups(groups), .. } => {
                 groups.iter_mut().for_each(resolve);
             }
+            Self::Network { balancer, step } => {
+                complete(balancer);
+                match step {
+                    NetworkStep::Create { groups, .. } | NetworkStep::SetGroups(groups) => {
+                        groups.iter_mut().for_each(resolve)
+                    }
+                    NetworkStep::CreateListener { group, .. } | NetworkStep::ModifyListener { group, .. } => {
+                        complete(group)
+                    }
+                    _ => {}
+                }
+            }
+            Self::Targets { group, .. } => complete(group),
             _ => {}
         }
         self
+    }
+
+    /// The ID of the security group, if the step changes the node rules of NLBs.
+    pub fn client_rule_group(&self) -> Option<&str> {
+        let (id, rules) = match self {
+            Self::Group(GroupStep::Authorize { group, rules }) => (group.id()?, rules),
+            Self::Group(GroupStep::Revoke { id, rules }) => (id.as_str(), rules),
+            _ => return None,
+        };
+        rules.values().all(|text| text.as_deref().is_some_and(|text| text.starts_with(RULE_PREFIX))).then_some(id)
+    }
+
+    pub fn grants_rule_to_other_than(&self, balancer: &str) -> bool {
+        let is_others = |text: &Option<String>| text.as_deref() != Some(MTU_RULE) && !names::is_rule_of(balancer, text);
+        matches!(self, Self::Group(GroupStep::Authorize { rules, .. }) if rules.values().any(is_others))
     }
 
     /// Whether some traffic that flows before the step may not flow after it.
@@ -79,6 +115,8 @@ impl Step {
             self,
             Self::Group(GroupStep::Revoke { .. })
                 | Self::Classic { step: DetachSubnets(_) | DeleteListeners(_) | Deregister(_) | Delete, .. }
+                | Self::Network { step: NetworkStep::DeleteListener { .. } | NetworkStep::Delete, .. }
+                | Self::Targets { step: TargetStep::Deregister(_), .. }
         )
     }
 }
@@ -88,6 +126,8 @@ impl fmt::Display for Step {
         match self {
             Self::Group(step) => write!(f, "{step}"),
             Self::Classic { name, step } => write!(f, "load balancer {name}: {step}"),
+            Self::Network { balancer, step } => write!(f, "NLB {}: {step}", balancer.name),
+            Self::Targets { group, step } => write!(f, "target group {}: {step}", group.name),
         }?;
         if self.interrupts_traffic() { f.write_str(" [interrupts traffic]") } else { Ok(()) }
     }
@@ -146,7 +186,7 @@ pub(super) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> Strin
     joined(items, ", ")
 }
 
-fn abridged(instances: &BTreeSet<InstanceId>) -> String {
+fn abridged(instances: &BTreeSet<impl fmt::Display>) -> String {
     const SHOWN: usize = 10;
     let first = list(instances.iter().take(SHOWN));
     match instances.len().saturating_sub(SHOWN) {

@@ -1,0 +1,6 @@
+//! Network load balancers and their target groups.
+
+mod read;
+mod write;
+
+pub use read::DESCRIBE_TARGET_GROUPS;

@@ -1,0 +1,187 @@
+//! Reading one network load balancer by name, and target groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_elasticloadbalancingv2::operation::describe_target_groups::builders::DescribeTargetGroupsFluentBuilder;
+use aws_sdk_elasticloadbalancingv2::types as sdk;
+
+use crate::aws::elb::{DESCRIBE, NOT_FOUND, small};
+use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, all_pages, present};
+use crate::cluster::Tags;
+use crate::lb::classic;
+use crate::lb::network::{
+    Attached, Attributes, Check, Listener, Mapping, Network, Protocol, State, Target, TargetGroup,
+};
+use crate::machine::InstanceId;
+
+pub const DESCRIBE_TARGET_GROUPS: &str = "DescribeTargetGroups";
+const ARNS_PER_CALL: usize = 20;
+const PAGE_SIZE: i32 = 400;
+
+impl Aws {
+    /// Without its listeners and attributes. `None` only when AWS says that there is none.
+    pub async fn network(&self, name: &str) -> Result<Option<Network>, AwsError> {
+        match self.call(DESCRIBE, self.elbv2.describe_load_balancers().names(name).send()).await {
+            Err(error) if error.is(NOT_FOUND) => Ok(None),
+            answer => {
+                let found = answer?.load_balancers.into_iter().flatten().next().and_then(network);
+                found.map(Some).ok_or_else(|| AwsError::incomplete(DESCRIBE, format!("the answer lacks {name}")))
+            }
+        }
+    }
+
+    pub async fn listeners(&self, balancer: &str) -> Result<BTreeMap<u16, Attached>, AwsError> {
+        let request = self.elbv2.describe_listeners().load_balancer_arn(balancer);
+        let listing = all_pages(|marker| {
+            let page = self.call("DescribeListeners", request.clone().set_marker(marker).send());
+            async { page.await.map(|page| (page.listeners.unwrap_or_default(), page.next_marker)) }
+        });
+        Ok(listing.await?.into_iter().filter_map(attached).map(|it| (it.listener.port, it)).collect())
+    }
+
+    pub async fn network_attributes(&self, balancer: &str) -> Result<Attributes, AwsError> {
+        let request = self.elbv2.describe_load_balancer_attributes().load_balancer_arn(balancer);
+        let answer = self.call("DescribeLoadBalancerAttributes", request.send()).await?;
+        Ok(answer.attributes.into_iter().flatten().filter_map(|it| pair(it.key, it.value)).collect())
+    }
+
+    /// Of a load balancer or a target group.
+    pub async fn network_tags(&self, arn: &str) -> Result<Tags, AwsError> {
+        let answer = self.call(DESCRIBE_TAGS, self.elbv2.describe_tags().resource_arns(arn).send()).await?;
+        let tags = answer.tag_descriptions.into_iter().flatten().flat_map(|it| it.tags.unwrap_or_default());
+        Ok(tags.filter_map(|tag| pair(tag.key, tag.value)).collect())
+    }
+
+    /// All of them or an error, and like the next two without targets and attributes.
+    pub async fn target_groups(&self, arns: &[String]) -> Result<Vec<TargetGroup>, AwsError> {
+        let mut groups = Vec::new();
+        for batch in arns.chunks(ARNS_PER_CALL) {
+            let request = self.elbv2.describe_target_groups().set_target_group_arns(Some(batch.into()));
+            groups.extend(self.list_target_groups(request, |_| true).await?);
+        }
+        match arns.iter().find(|arn| groups.iter().all(|group| group.arn != **arn)) {
+            Some(arn) => Err(AwsError::incomplete(DESCRIBE_TARGET_GROUPS, format!("the answer lacks {arn}"))),
+            None => Ok(groups),
+        }
+    }
+
+    pub async fn target_group_named(&self, name: &str) -> Result<Option<TargetGroup>, AwsError> {
+        match self.list_target_groups(self.elbv2.describe_target_groups().names(name), |_| true).await {
+            Err(error) if error.is("TargetGroupNotFound") => Ok(None),
+            found => Ok(found?.pop()),
+        }
+    }
+
+    /// Lists the region, since AWS has no filter for target groups.
+    pub async fn target_groups_starting(&self, prefix: &str, vpc: &str) -> Result<Vec<TargetGroup>, AwsError> {
+        let is_meant = |it: &sdk::TargetGroup| {
+            it.vpc_id() == Some(vpc) && it.target_group_name().is_some_and(|name| name.starts_with(prefix))
+        };
+        self.list_target_groups(self.elbv2.describe_target_groups().page_size(PAGE_SIZE), is_meant).await
+    }
+
+    pub async fn target_group_attributes(&self, group: &str) -> Result<Attributes, AwsError> {
+        let request = self.elbv2.describe_target_group_attributes().target_group_arn(group);
+        let answer = self.call("DescribeTargetGroupAttributes", request.send()).await?;
+        Ok(answer.attributes.into_iter().flatten().filter_map(|it| pair(it.key, it.value)).collect())
+    }
+
+    pub async fn targets(&self, group: &TargetGroup) -> Result<BTreeSet<Target>, AwsError> {
+        let request = self.elbv2.describe_target_health().target_group_arn(&group.arn);
+        let answer = self.call("DescribeTargetHealth", request.send()).await?;
+        let target = |it: &sdk::TargetHealthDescription| {
+            let reason = it.target_health().and_then(|health| health.reason());
+            let target =
+                it.target().filter(|_| reason != Some(&sdk::TargetHealthReasonEnum::DeregistrationInProgress))?;
+            let port = target.port.and_then(small).unwrap_or(group.port);
+            Some(Target { instance: InstanceId::parse(target.id()?)?, port })
+        };
+        Ok(answer.target_health_descriptions().iter().filter_map(target).collect())
+    }
+
+    async fn list_target_groups(
+        &self,
+        request: DescribeTargetGroupsFluentBuilder,
+        is_meant: impl Fn(&sdk::TargetGroup) -> bool,
+    ) -> Result<Vec<TargetGroup>, AwsError> {
+        all_pages(|marker| async {
+            let page = self.call(DESCRIBE_TARGET_GROUPS, request.clone().set_marker(marker).send()).await?;
+            let groups = page.target_groups.into_iter().flatten().filter(&is_meant).filter_map(target_group);
+            Ok((groups.collect(), page.next_marker))
+        })
+        .await
+    }
+}
+
+fn pair(key: Option<String>, value: Option<String>) -> Option<(String, String)> {
+    Some((key?, value.unwrap_or_default()))
+}
+
+fn network(described: sdk::LoadBalancer) -> Option<Network> {
+    let state = match described.state().and_then(|state| state.code()) {
+        _ if described.r#type() != Some(&sdk::LoadBalancerTypeEnum::Network) => State::OtherType,
+        Some(sdk::LoadBalancerStateEnum::ActiveImpaired) => State::Impaired,
+        Some(sdk::LoadBalancerStateEnum::Failed) => State::Failed,
+        _ => State::Sound,
+    };
+    let mapping = |zone: &sdk::AvailabilityZone| {
+        let addresses = zone.load_balancer_addresses();
+        Some(Mapping {
+            subnet: zone.subnet_id.clone()?,
+            allocation: addresses.iter().find_map(|it| present(it.allocation_id.clone())),
+            private_address: addresses.iter().find_map(|it| present(it.private_ipv4_address.clone())),
+        })
+    };
+    Some(Network {
+        state,
+        internal: described.scheme() == Some(&sdk::LoadBalancerSchemeEnum::Internal),
+        subnets: described.availability_zones().iter().filter_map(mapping).collect(),
+        arn: present(described.load_balancer_arn)?,
+        hostname: described.dns_name.unwrap_or_default(),
+        groups: described.security_groups.into_iter().flatten().collect(),
+        ..Network::default()
+    })
+}
+
+fn protocol(protocol: Option<&sdk::ProtocolEnum>) -> Protocol {
+    Protocol::parse(protocol.map_or("", sdk::ProtocolEnum::as_str))
+}
+
+fn attached(described: sdk::Listener) -> Option<Attached> {
+    let listener = Listener {
+        port: small(described.port?)?,
+        protocol: protocol(described.protocol()),
+        certificate: described.certificates().first().and_then(|it| present(it.certificate_arn.clone())),
+        tls_policy: present(described.ssl_policy.clone()),
+    };
+    let group = described.default_actions().first().and_then(|action| present(action.target_group_arn.clone()));
+    Some(Attached { arn: described.listener_arn?, listener, group })
+}
+
+fn target_group(described: sdk::TargetGroup) -> Option<TargetGroup> {
+    // An ARN ends in `loadbalancer/<type>/<name>/<ID>`.
+    let balancer_name = |arn: &String| arn.rsplit('/').nth(1).unwrap_or(arn).to_owned();
+    Some(TargetGroup {
+        protocol: protocol(described.protocol()),
+        port: described.port.and_then(small).unwrap_or_default(),
+        check: check(&described).filter(|_| described.target_type() == Some(&sdk::TargetTypeEnum::Instance)),
+        check_is_fixed: false,
+        balancers: described.load_balancer_arns().iter().map(balancer_name).collect(),
+        attributes: Attributes::new(),
+        targets: BTreeSet::new(),
+        name: described.target_group_name?,
+        arn: described.target_group_arn?,
+    })
+}
+
+fn check(group: &sdk::TargetGroup) -> Option<Check> {
+    Some(Check {
+        protocol: classic::Protocol::parse(group.health_check_protocol()?.as_str())?,
+        port: group.health_check_port().and_then(|port| port.parse().ok()),
+        path: present(group.health_check_path.clone()),
+        interval: small(group.health_check_interval_seconds?)?,
+        timeout: group.health_check_timeout_seconds.and_then(small),
+        healthy: small(group.healthy_threshold_count?)?,
+        unhealthy: small(group.unhealthy_threshold_count?)?,
+    })
+}

@@ -1,0 +1,154 @@
+//! One call for each step on a network load balancer or a target group.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_elasticloadbalancingv2::types as sdk;
+
+use crate::aws::elb::texts;
+use crate::aws::{Aws, AwsError, present};
+use crate::cluster::Tags;
+use crate::lb::annotations::TRAFFIC_PORT;
+use crate::lb::network::{Listener, Mapping, Target};
+use crate::lb::step::{Handle, NetworkStep, TargetStep};
+
+/// The requests to create and to modify share these fields, but no type.
+macro_rules! with_check {
+    ($request:expr, $check:expr) => {
+        ($request.health_check_protocol($check.protocol.name().into()))
+            .health_check_port($check.port.map_or(TRAFFIC_PORT.into(), |port| port.to_string()))
+            .set_health_check_path($check.path.clone())
+            .health_check_interval_seconds($check.interval.into())
+            .set_health_check_timeout_seconds($check.timeout.map(i32::from))
+            .healthy_threshold_count($check.healthy.into())
+            .unhealthy_threshold_count($check.unhealthy.into())
+    };
+}
+
+impl Aws {
+    /// Takes a step in which all has its ID or ARN. Creation gives the ARN and the hostname.
+    pub async fn change_network(
+        &self,
+        balancer: &Handle,
+        step: &NetworkStep,
+    ) -> Result<Option<(String, String)>, AwsError> {
+        let (elb, arn) = (&self.elbv2, balancer.arn.clone());
+        match step {
+            NetworkStep::Create { internal, dual_stack, subnets, groups, tags } => {
+                const ACTION: &str = "CreateLoadBalancer";
+                let request = (elb.create_load_balancer().name(&balancer.name))
+                    .r#type(sdk::LoadBalancerTypeEnum::Network)
+                    .set_scheme(internal.then_some(sdk::LoadBalancerSchemeEnum::Internal))
+                    .set_ip_address_type(dual_stack.then_some(sdk::IpAddressType::Dualstack))
+                    .set_subnet_mappings(Some(subnets.iter().map(sdk_mapping).collect()))
+                    .set_security_groups(texts(groups).filter(|groups| !groups.is_empty()))
+                    .set_tags(sdk_tags(tags));
+                let made = self.call(ACTION, request.send()).await?.load_balancers.into_iter().flatten().next();
+                let made = made.and_then(|it| present(it.load_balancer_arn).zip(present(it.dns_name)));
+                return made.map(Some).ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no ARN or DNS name"));
+            }
+            NetworkStep::SetGroups(groups) => {
+                let request = elb.set_security_groups().set_load_balancer_arn(arn).set_security_groups(texts(groups));
+                self.call("SetSecurityGroups", request.send()).await?;
+            }
+            NetworkStep::SetAttributes(attributes) => {
+                let attribute = |(key, value)| sdk::LoadBalancerAttribute::builder().key(key).value(value).build();
+                let request = (elb.modify_load_balancer_attributes().set_load_balancer_arn(arn))
+                    .set_attributes(Some(attributes.iter().map(attribute).collect()));
+                self.call("ModifyLoadBalancerAttributes", request.send()).await?;
+            }
+            NetworkStep::CreateListener { listener, group, tags } => {
+                let request = (elb.create_listener().set_load_balancer_arn(arn).port(listener.port.into()))
+                    .protocol(listener.protocol.name().into())
+                    .set_certificates(sdk_certificates(listener))
+                    .set_ssl_policy(listener.tls_policy.clone())
+                    .default_actions(forward_to(group))
+                    .set_tags(sdk_tags(tags));
+                self.call("CreateListener", request.send()).await?;
+            }
+            NetworkStep::ModifyListener { arn, listener, group, changes_protocol } => {
+                let request = (elb.modify_listener().listener_arn(arn).default_actions(forward_to(group)))
+                    .set_protocol(changes_protocol.then(|| listener.protocol.name().into()))
+                    .set_certificates(sdk_certificates(listener))
+                    .set_ssl_policy(listener.tls_policy.clone());
+                self.call("ModifyListener", request.send()).await?;
+            }
+            NetworkStep::DeleteListener { arn, .. } => {
+                self.call("DeleteListener", elb.delete_listener().listener_arn(arn).send()).await?;
+            }
+            NetworkStep::Delete => {
+                self.call("DeleteLoadBalancer", elb.delete_load_balancer().set_load_balancer_arn(arn).send()).await?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Creation gives the ARN.
+    pub async fn change_targets(
+        &self,
+        vpc: &str,
+        group: &Handle,
+        step: &TargetStep,
+    ) -> Result<Option<String>, AwsError> {
+        let (elb, arn) = (&self.elbv2, group.arn.clone());
+        match step {
+            TargetStep::Create { protocol, port, check, tags } => {
+                const ACTION: &str = "CreateTargetGroup";
+                let request = (elb.create_target_group().name(&group.name).vpc_id(vpc))
+                    .target_type(sdk::TargetTypeEnum::Instance)
+                    .protocol(protocol.name().into())
+                    .port((*port).into())
+                    .set_tags(sdk_tags(tags));
+                let answer = self.call(ACTION, with_check!(request, check).send()).await?;
+                let made = answer.target_groups.into_iter().flatten().find_map(|it| present(it.target_group_arn));
+                return made.map(Some).ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no ARN"));
+            }
+            TargetStep::SetCheck(check) => {
+                let request = elb.modify_target_group().set_target_group_arn(arn);
+                self.call("ModifyTargetGroup", with_check!(request, check).send()).await?;
+            }
+            TargetStep::SetAttributes(attributes) => {
+                let attribute = |(key, value)| sdk::TargetGroupAttribute::builder().key(key).value(value).build();
+                let request = (elb.modify_target_group_attributes().set_target_group_arn(arn))
+                    .set_attributes(Some(attributes.iter().map(attribute).collect()));
+                self.call("ModifyTargetGroupAttributes", request.send()).await?;
+            }
+            TargetStep::Register(targets) => {
+                let request = elb.register_targets().set_target_group_arn(arn).set_targets(sdk_targets(targets));
+                self.call("RegisterTargets", request.send()).await?;
+            }
+            TargetStep::Deregister(targets) => {
+                let request = elb.deregister_targets().set_target_group_arn(arn).set_targets(sdk_targets(targets));
+                self.call("DeregisterTargets", request.send()).await?;
+            }
+            TargetStep::Delete => {
+                self.call("DeleteTargetGroup", elb.delete_target_group().set_target_group_arn(arn).send()).await?;
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn sdk_tags(tags: &Tags) -> Option<Vec<sdk::Tag>> {
+    Some(tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect())
+}
+
+fn sdk_mapping(mapping: &Mapping) -> sdk::SubnetMapping {
+    (sdk::SubnetMapping::builder().subnet_id(&mapping.subnet))
+        .set_allocation_id(mapping.allocation.clone())
+        .set_private_ipv4_address(mapping.private_address.clone())
+        .build()
+}
+
+fn sdk_certificates(listener: &Listener) -> Option<Vec<sdk::Certificate>> {
+    listener.certificate.as_ref().map(|arn| vec![sdk::Certificate::builder().certificate_arn(arn).build()])
+}
+
+fn forward_to(group: &Handle) -> sdk::Action {
+    sdk::Action::builder().r#type(sdk::ActionTypeEnum::Forward).set_target_group_arn(group.arn.clone()).build()
+}
+
+fn sdk_targets(targets: &BTreeSet<Target>) -> Option<Vec<sdk::TargetDescription>> {
+    let describe =
+        |it: &Target| sdk::TargetDescription::builder().id(it.instance.as_str()).port(it.port.into()).build();
+    Some(targets.iter().map(describe).collect())
+}

@@ -1,0 +1,120 @@
+//! The rules that let the clients and the health checks of an NLB reach the Nodes. Their descriptions tell whose
+//! they are.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::Planner;
+use crate::lb::group::{Group, GroupRef, Rule, Rules, Source, Traffic};
+use crate::lb::names::{self, CLIENT_RULE, MTU_RULE};
+use crate::lb::network::{Mapping, Protocol};
+use crate::lb::spec::{NetworkSpec, Spec};
+use crate::lb::step::GroupStep;
+
+/// AWS's default quota.
+const RULES_PER_GROUP: usize = 60;
+
+impl Planner<'_> {
+    pub(super) fn open_nodes_to_clients(&mut self, spec: &Spec, wished: &NetworkSpec, subnets: &[Mapping]) {
+        if !self.policy.config.manage_node_rules {
+            return;
+        }
+        let (client, health) = (names::client_rule(&self.identity.name), names::health_rule(&self.identity.name));
+        let traffic = wished.forwards.iter().flat_map(|it| it.node_protocol.traffic(it.node_port));
+        let mut rules = Rule::for_each(traffic, &spec.source_ranges, Some(&client));
+        let clients_cover_checks = spec.source_ranges == [IpNet::default()].into()
+            && wished.forwards.iter().all(|it| it.node_protocol != Protocol::Udp)
+            && BTreeSet::from_iter(wished.forwards.iter().map(|it| it.health_port()))
+                == wished.forwards.iter().map(|it| it.node_port).collect();
+        if !clients_cover_checks {
+            let traffic = wished.forwards.iter().map(|it| Traffic::tcp(it.health_port()));
+            rules.extend(Rule::for_each(traffic, &self.ranges_of(subnets), Some(&health)));
+        }
+
+        let (node_groups, complete) = self.node_groups();
+        for group in self.seen.groups.values() {
+            if node_groups.iter().any(|it| it.id == group.id) {
+                // The in-tree provider wrote health rules even where they are needless, and those stay.
+                self.set_client_rules(group, &rules, |text| clients_cover_checks && text == health);
+                self.plan.relies_on.insert(group.id.clone(), rules.clone());
+            } else if complete && self.is_cluster_group(&group.id) {
+                self.set_client_rules(group, &Rules::new(), |_| false);
+            }
+        }
+    }
+
+    fn ranges_of(&mut self, subnets: &[Mapping]) -> BTreeSet<IpNet> {
+        let mut ranges = BTreeSet::new();
+        for Mapping { subnet, .. } in subnets {
+            match self.seen.subnets.iter().find(|it| it.id == *subnet) {
+                Some(subnet) => ranges.extend(subnet.range),
+                None => {
+                    self.refuse(format!("EC2 does not list {subnet}, which the NLB is in: check the cluster's VPC"))
+                }
+            }
+        }
+        ranges
+    }
+
+    /// With no wish to go by, the groups of new Nodes get the rules that the others have.
+    pub(super) fn spread_client_rules(&mut self) {
+        let all = self.seen.groups.values().flat_map(|group| &group.rules);
+        let ours = all.filter(|(_, text)| names::is_rule_of(&self.identity.name, text));
+        let rules: Rules = ours.map(|(rule, text)| (rule.clone(), text.clone())).collect();
+        for group in self.node_groups().0 {
+            self.set_client_rules(group, &rules, |_| true);
+        }
+    }
+
+    pub(super) fn close_nodes_to_clients(&mut self) {
+        for group in self.seen.groups.values().filter(|_| self.policy.config.manage_node_rules) {
+            self.set_client_rules(group, &Rules::new(), |_| false);
+        }
+    }
+
+    /// A rule that exists counts whoever made it. The path MTU rules, which all NLBs share, change in the same calls,
+    /// so that a crash cannot come between.
+    fn set_client_rules(&mut self, group: &Group, wished: &Rules, may_stay: impl Fn(&str) -> bool) {
+        let mut added = wished.clone();
+        added.retain(|rule, _| !group.rules.contains_key(rule));
+        let mut revoked = group.rules.clone();
+        revoked.retain(|rule, text| {
+            names::is_rule_of(&self.identity.name, text)
+                && !wished.contains_key(rule)
+                && !text.as_deref().is_some_and(&may_stay)
+        });
+        if added.is_empty() && revoked.is_empty() {
+            return;
+        }
+        let heir = |rule: &Rule| Some((rule.clone(), Some(self.peers.heir_of(&group.id, rule)?)));
+        let bequeathed: Rules = revoked.keys().filter_map(heir).collect();
+
+        let kept = group.rules.iter().filter(|(rule, _)| !revoked.contains_key(rule));
+        let mtu = mtu_rules(kept.chain(&added).chain(&bequeathed));
+        let is_stale =
+            |(rule, text): &(Rule, Option<String>)| text.as_deref() == Some(MTU_RULE) && !mtu.contains_key(rule);
+        revoked.extend(group.rules.clone().into_iter().filter(is_stale));
+        added.extend(mtu.into_iter().filter(|(rule, _)| !group.rules.contains_key(rule)));
+
+        // New rules come first, so that no client is shut out between, unless the old must make room.
+        let has_room = group.rules.len() + added.len() <= RULES_PER_GROUP;
+        let (early, late) = if has_room { (added, Rules::new()) } else { (Rules::new(), added) };
+        self.authorize(&GroupRef::Id(group.id.clone()), early);
+        if !revoked.is_empty() {
+            self.on_group(GroupStep::Revoke { id: group.id.clone(), rules: revoked });
+        }
+        // Upstream's IAM policy allows no change of a description, so a rule changes hands by being made anew.
+        self.authorize(&GroupRef::Id(group.id.clone()), bequeathed);
+        self.authorize(&GroupRef::Id(group.id.clone()), late);
+    }
+}
+
+fn mtu_rules<'a>(rules: impl Iterator<Item = (&'a Rule, &'a Option<String>)>) -> Rules {
+    let of_clients = rules.filter(|(_, text)| text.as_deref().is_some_and(|text| text.contains(CLIENT_RULE)));
+    let ranges = of_clients.filter_map(|(rule, _)| match rule.source {
+        Source::Range(range @ IpNet::V4(_)) => Some(range),
+        _ => None,
+    });
+    Rule::for_each([Traffic::path_mtu()], &ranges.collect(), Some(MTU_RULE))
+}

@@ -1,0 +1,175 @@
+//! The listeners of a network load balancer, their target groups and the targets in those.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Planner;
+use crate::lb::annotations::{HEALTHY_THRESHOLD, UNHEALTHY_THRESHOLD};
+use crate::lb::network::{Attached, Check, Target, TargetGroup};
+use crate::lb::spec::{Forward, NetworkSpec, Spec};
+use crate::lb::step::{Handle, NetworkStep, Step, TargetStep, list};
+
+/// AWS refuses large batches now and then.
+const TARGETS_PER_CALL: usize = 100;
+
+impl<'a> Planner<'a> {
+    /// Creates, then repoints, and deletes last. Gives the names of the target groups that are in use afterwards.
+    pub(super) fn forward_all(&mut self, spec: &Spec, wished: &NetworkSpec) -> BTreeSet<String> {
+        self.hold_protocol_changes(wished);
+        let swapped = self.hold_swapped_ports(wished);
+        let mut in_use = BTreeSet::new();
+        for forward in &wished.forwards {
+            let listener = forward.listener.clone();
+            let attached = self.listener_on(listener.port);
+            let group = match swapped.get(&listener.port) {
+                Some(group) => self.update_target_group(forward, group),
+                None => self.provide_target_group(spec, forward),
+            };
+            in_use.insert(group.name.clone());
+            match attached {
+                None => self.on_network(NetworkStep::CreateListener { listener, group, tags: self.tags_for_new(spec) }),
+                Some(seen) if listener.is_met_by(&seen.listener) && group.arn.is_some() && seen.group == group.arn => {}
+                Some(seen) => {
+                    let changes_protocol = seen.listener.protocol != listener.protocol;
+                    self.on_network(NetworkStep::ModifyListener {
+                        arn: seen.arn.clone(),
+                        listener,
+                        group,
+                        changes_protocol,
+                    });
+                }
+            }
+        }
+        for (port, seen) in self.seen.network.iter().flat_map(|network| &network.listeners) {
+            if wished.forwards.iter().all(|forward| forward.listener.port != *port) {
+                self.on_network(NetworkStep::DeleteListener { arn: seen.arn.clone(), port: *port });
+            }
+        }
+        in_use
+    }
+
+    fn listener_on(&self, port: u16) -> Option<&'a Attached> {
+        self.seen.network.as_ref()?.listeners.get(&port)
+    }
+
+    /// Upstream never gets through such an edit, which may thus lie forgotten in a Service whose clients rely on that.
+    fn hold_protocol_changes(&mut self, wished: &NetworkSpec) {
+        for listener in wished.forwards.iter().map(|forward| &forward.listener) {
+            let seen = self.listener_on(listener.port).map(|seen| seen.listener.protocol);
+            if let Some(seen) = seen.filter(|seen| *seen != listener.protocol) {
+                self.refuse(format!(
+                    "port {} of the NLB cannot change from {} to {}: remove the port in one edit and add it in the next",
+                    listener.port,
+                    seen.name(),
+                    listener.protocol.name()
+                ));
+            }
+        }
+    }
+
+    /// Upstream does not notice when ports trade node ports. Gives the group that each of them goes on using.
+    fn hold_swapped_ports(&mut self, wished: &NetworkSpec) -> BTreeMap<u16, &'a TargetGroup> {
+        let astray =
+            |forward: &&Forward| self.seen.group_behind(forward.listener.port).filter(|it| !forward.can_use(it));
+        let mut held: Vec<_> = wished.forwards.iter().filter_map(|it| Some((it, astray(&it)?))).collect();
+        // Only a ring stays: in a chain, each group is freed in its turn.
+        while let Some(end) = held.iter().position(|(it, _)| !held.iter().any(|(_, group)| it.can_use(group))) {
+            held.remove(end);
+        }
+        let held: BTreeMap<_, _> = held.into_iter().map(|(forward, group)| (forward.listener.port, group)).collect();
+        if !held.is_empty() {
+            self.warn(format!(
+                "ports {} have traded node ports, and go on forwarding to the old ones: give them unused node ports",
+                list(held.keys())
+            ));
+        }
+        held
+    }
+
+    fn provide_target_group(&mut self, spec: &Spec, forward: &Forward) -> Handle {
+        let present = self.seen.group_behind(forward.listener.port).filter(|group| forward.can_use(group));
+        if let Some(group) = present.or(self.seen.target_groups.get(&forward.group_name)) {
+            if group.serves_other_than(&self.identity.name) {
+                self.refuse(format!(
+                    "target group {} serves load balancer {}: delete that one if it is a leftover, or use another node port",
+                    group.name,
+                    list(&group.balancers)
+                ));
+            }
+            return self.update_target_group(forward, group);
+        }
+        let group = Handle { name: forward.group_name.clone(), arn: None };
+        let (check, tags) = (forward.check.clone().replacing(None), self.tags_for_new(spec));
+        self.on_targets(
+            &group,
+            TargetStep::Create { protocol: forward.node_protocol, port: forward.node_port, check, tags },
+        );
+        if !forward.attributes.is_empty() {
+            self.on_targets(&group, TargetStep::SetAttributes(forward.attributes.clone()));
+        }
+        self.register_targets(&group, forward.node_port, &BTreeSet::new());
+        group
+    }
+
+    fn update_target_group(&mut self, forward: &Forward, seen: &TargetGroup) -> Handle {
+        let group = Handle::from(seen);
+        if let Some(seen) = &seen.check {
+            let check = self.hold_lone_threshold(forward.check.clone(), seen);
+            if !check.is_met_by(seen) {
+                self.on_targets(&group, TargetStep::SetCheck(check.replacing(seen.timeout)));
+            }
+        }
+        let mut attributes = forward.attributes.clone();
+        attributes.retain(|key, value| seen.attributes.get(key).is_some_and(|seen| seen != value));
+        if !attributes.is_empty() {
+            self.on_targets(&group, TargetStep::SetAttributes(attributes));
+        }
+        self.register_targets(&group, seen.port, &seen.targets);
+        group
+    }
+
+    /// Upstream changes the unhealthy threshold only together with the healthy one, the protocol or the interval.
+    fn hold_lone_threshold(&mut self, wished: Check, seen: &Check) -> Check {
+        if wished.unhealthy == seen.unhealthy || (wished.healthy, wished.rhythm()) != (seen.healthy, seen.rhythm()) {
+            return wished;
+        }
+        self.warn(format!(
+            "{} stays at {} rather than {}: change {} with it",
+            UNHEALTHY_THRESHOLD.key, seen.unhealthy, wished.unhealthy, HEALTHY_THRESHOLD.key
+        ));
+        Check { unhealthy: seen.unhealthy, ..wished }
+    }
+
+    /// A target group that someone has attached by hand is not fed with our Nodes.
+    pub(super) fn register_all_targets(&mut self) {
+        for group in self.seen.target_groups.values().filter(|it| it.check.is_some() && it.name.starts_with("k8s-")) {
+            self.register_targets(&group.into(), group.port, &group.targets);
+        }
+    }
+
+    /// Those that leave go first, to make room under the quota.
+    fn register_targets(&mut self, group: &Handle, port: u16, registered: &BTreeSet<Target>) {
+        let backends = self.backends;
+        let is_backend = |id| backends.running.contains(id) || backends.dormant.contains(id);
+        let surplus: Vec<_> = registered.iter().filter(|it| it.port != port || !is_backend(&it.instance)).collect();
+        for batch in surplus.chunks(TARGETS_PER_CALL) {
+            self.on_targets(group, TargetStep::Deregister(batch.iter().copied().cloned().collect()));
+        }
+        let wished = backends.running.iter().map(|instance| Target { instance: instance.clone(), port });
+        let missing: Vec<_> = wished.filter(|target| !registered.contains(target)).collect();
+        for batch in missing.chunks(TARGETS_PER_CALL) {
+            self.on_targets(group, TargetStep::Register(batch.iter().cloned().collect()));
+        }
+    }
+
+    pub(super) fn delete_target_groups(&mut self, in_use: &BTreeSet<String>) {
+        for group in self.seen.target_groups.values() {
+            if !in_use.contains(&group.name) && !group.serves_other_than(&self.identity.name) {
+                self.on_targets(&group.into(), TargetStep::Delete);
+            }
+        }
+    }
+
+    fn on_targets(&mut self, group: &Handle, step: TargetStep) {
+        self.plan.steps.push(Step::Targets { group: group.clone(), step });
+    }
+}

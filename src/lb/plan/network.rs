@@ -1,0 +1,140 @@
+//! The network load balancer itself: its place, its security groups and its attributes.
+
+use std::collections::BTreeSet;
+
+use super::{Occasion, Planner};
+use crate::lb::annotations::{self, ALLOCATIONS, PRIVATE_ADDRESSES, SUBNETS};
+use crate::lb::fault::Fault;
+use crate::lb::group::{GroupRef, Traffic};
+use crate::lb::network::{Mapping, Network, Protocol, State};
+use crate::lb::spec::{NetworkSpec, Spec};
+use crate::lb::step::{NetworkStep, list};
+
+impl Planner<'_> {
+    pub(super) fn ensure_network(&mut self, spec: &Spec, wished: &NetworkSpec, occasion: Occasion) {
+        let network = self.seen.network.as_ref();
+        let mappings = self.mappings(spec, wished);
+        if let Some(network) = network {
+            self.judge_state(network);
+            self.tell_what_is_fixed(spec, wished, network, &mappings);
+            self.hold_if_closed_to_tls(spec, wished, network, occasion);
+        }
+        let groups = self.network_groups(spec, wished);
+        match (network, &groups) {
+            (None, _) => self.on_network(NetworkStep::Create {
+                internal: spec.internal,
+                dual_stack: wished.dual_stack,
+                subnets: mappings.clone(),
+                groups: groups.clone().unwrap_or_default(),
+                tags: self.tags_for_new(spec),
+            }),
+            (Some(network), Some(groups)) => {
+                let attached: BTreeSet<_> = network.groups.iter().cloned().map(GroupRef::Id).collect();
+                if attached != groups.iter().cloned().collect() {
+                    self.on_network(NetworkStep::SetGroups(groups.clone()));
+                }
+            }
+            (Some(_), None) => {}
+        }
+        let in_use = self.forward_all(spec, wished);
+        self.set_network_attributes(wished);
+        self.open_nodes_to_clients(spec, wished, network.map_or(&mappings, |network| &network.subnets));
+        // Last, since AWS holds on to these for a while, and waiting for that must hold up nothing.
+        self.delete_target_groups(&in_use);
+        if groups.is_some() && !spec.given_groups.is_empty() {
+            self.delete_own_group();
+        }
+    }
+
+    /// The n-th address goes with the n-th subnet as listed, or else in the order of the zones' names.
+    fn mappings(&mut self, spec: &Spec, wished: &NetworkSpec) -> Vec<Mapping> {
+        let faults_before = self.plan.faults.len();
+        let mut subnets = Vec::from_iter(self.choose_subnets(spec).into_values());
+        subnets.sort_by_key(|subnet| spec.subnets.iter().position(|item| subnet.is_meant_by(item)));
+        let must_match = self.seen.network.is_none() && self.plan.faults.len() == faults_before;
+        for (annotation, items) in [(ALLOCATIONS, &wished.allocations), (PRIVATE_ADDRESSES, &wished.private_addresses)]
+        {
+            if must_match && !items.is_empty() && items.len() != subnets.len() {
+                let remedy = format!("give one for each of the subnets {}", list(subnets.iter().map(|it| &it.id)));
+                self.plan.faults.push(Fault::value(annotation.key, &items.join(","), remedy));
+            }
+        }
+        let mappings = subnets.iter().enumerate().map(|(place, subnet)| Mapping {
+            subnet: subnet.id.clone(),
+            allocation: wished.allocations.get(place).cloned(),
+            private_address: wished.private_addresses.get(place).cloned(),
+        });
+        mappings.collect()
+    }
+
+    fn judge_state(&mut self, network: &Network) {
+        let name = &self.identity.name;
+        match network.state {
+            State::Sound => {}
+            State::Impaired => self.warn(format!("AWS reports {name} as impaired: it serves, but cannot scale")),
+            State::Failed => self.refuse(format!("AWS could not set up {name}: delete it in AWS to have it made anew")),
+            State::OtherType => self.refuse(format!("the name {name} is taken by a load balancer that is no NLB")),
+        }
+    }
+
+    fn tell_what_is_fixed(&mut self, spec: &Spec, wished: &NetworkSpec, network: &Network, mappings: &[Mapping]) {
+        self.tell_if_scheme_differs(spec, network.internal);
+        fn set<'a>(items: impl IntoIterator<Item = &'a String>) -> BTreeSet<&'a String> {
+            items.into_iter().collect()
+        }
+        let seen = || network.subnets.iter();
+        let moves = set(mappings.iter().map(|it| &it.subnet)) != set(seen().map(|it| &it.subnet));
+        // An internal load balancer reports private addresses that nobody chose.
+        let readdresses = !wished.private_addresses.is_empty()
+            && set(&wished.private_addresses) != set(seen().filter_map(|it| it.private_address.as_ref()));
+        for (annotation, differs) in [
+            (SUBNETS, moves && !spec.subnets.is_empty()),
+            (ALLOCATIONS, set(&wished.allocations) != set(seen().filter_map(|it| it.allocation.as_ref()))),
+            (PRIVATE_ADDRESSES, readdresses),
+        ] {
+            if differs {
+                let (place, key) = (list(seen()), annotation.key);
+                self.warn(format!("the NLB stays in {place}: restore {key}, or make the Service anew"));
+            }
+        }
+    }
+
+    /// Upstream never got to open a managed group for TLS, and a change of controller must not open what was closed.
+    fn hold_if_closed_to_tls(&mut self, spec: &Spec, wished: &NetworkSpec, network: &Network, occasion: Occasion) {
+        let is_managed = wished.manages_groups && spec.given_groups.is_empty();
+        let own = self.own_group().filter(|own| is_managed && network.groups.contains(&own.id));
+        let Some(own) = own.filter(|_| occasion == Occasion::Takeover) else { return };
+        for listener in network.listeners.values().map(|it| &it.listener).filter(|it| it.protocol == Protocol::Tls) {
+            let traffic = Traffic::tcp(listener.port);
+            if spec.fronts.contains(&traffic) && own.rules.keys().all(|rule| rule.traffic != traffic) {
+                self.refuse(format!(
+                    "earlier controllers left port {} closed in {}: change any annotation to open it",
+                    listener.port, own.id
+                ));
+            }
+        }
+    }
+
+    /// The groups to attach, unless they are not ours to choose.
+    fn network_groups(&mut self, spec: &Spec, wished: &NetworkSpec) -> Option<Vec<GroupRef>> {
+        let obstacle = match &self.seen.network {
+            _ if !wished.manages_groups => "the cloud config lacks NLBSecurityGroupMode=Managed",
+            Some(network) if network.groups.is_empty() => "AWS adds no group to an NLB that was made without",
+            _ => return Some(self.wished_groups(spec)),
+        };
+        if !spec.given_groups.iter().all(|id| self.seen.attached_groups().contains(id)) {
+            self.warn(format!("{} is ignored, since {obstacle}", annotations::SECURITY_GROUPS.key));
+        }
+        None
+    }
+
+    fn set_network_attributes(&mut self, wished: &NetworkSpec) {
+        let seen = |key: &String| self.seen.network.as_ref()?.attributes.get(key);
+        let mut attributes = wished.attributes.clone();
+        // What AWS does not report, as for a load balancer yet to be made, is off or empty.
+        attributes.retain(|key, value| seen(key).map_or(!matches!(&**value, "" | "false"), |seen| seen != value));
+        if !attributes.is_empty() {
+            self.on_network(NetworkStep::SetAttributes(attributes));
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The part of a wish that only a network load balancer has.
+
+use std::net::Ipv4Addr;
+
+use super::{check_health_path, is_plain_name, logs_are_on, tls};
+use crate::config::LoadBalancerConfig;
+use crate::k8s::service::{Port, Service, Wish};
+use crate::lb::annotations::{self, Annotation, Reader, TRAFFIC_PORT};
+use crate::lb::classic::Protocol as CheckProtocol;
+use crate::lb::fault::Fault;
+use crate::lb::names::Names;
+use crate::lb::network::{Attributes, Check, Listener, Protocol, TargetGroup};
+use crate::lb::policy::Policy;
+
+const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
+const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NetworkSpec {
+    /// In the Service's order, at most one for each front port.
+    pub forwards: Vec<Forward>,
+    /// Those that are not named stay as they are.
+    pub attributes: Attributes,
+    pub dual_stack: bool,
+    /// Whether a new one gets security groups, and those of an existing one are kept in step.
+    pub manages_groups: bool,
+    /// Each is empty, or has one item for each subnet.
+    pub allocations: Vec<String>,
+    pub private_addresses: Vec<String>,
+}
+
+/// A listener and the target group behind it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Forward {
+    pub listener: Listener,
+    /// For a new target group. One that exists keeps its name.
+    pub group_name: String,
+    pub node_protocol: Protocol,
+    pub node_port: u16,
+    pub check: Check,
+    /// Of the target group. Those that are not named stay as they are.
+    pub attributes: Attributes,
+}
+
+impl Forward {
+    /// Whether the group is right in all that AWS cannot change in place.
+    pub fn can_use(&self, group: &TargetGroup) -> bool {
+        let can_check = |seen: &Check| !group.check_is_fixed || seen.rhythm() == self.check.rhythm();
+        (group.protocol, group.port) == (self.node_protocol, self.node_port)
+            && group.check.as_ref().is_some_and(can_check)
+    }
+
+    pub fn health_port(&self) -> u16 {
+        self.check.port.unwrap_or(self.node_port)
+    }
+}
+
+impl NetworkSpec {
+    pub(super) fn parse(service: &Service, policy: &Policy, reader: &mut Reader) -> Self {
+        check_config(&policy.config, &mut reader.faults);
+        check_protocols(&service.wish, &mut reader.faults);
+        if reader.raw(annotations::EXTRA_SECURITY_GROUPS).is_some() {
+            reader.refuse(annotations::EXTRA_SECURITY_GROUPS, "an NLB takes no extra groups; remove the annotation");
+        }
+        let is_allocation = |item: &str| item.strip_prefix("eipalloc-").is_some_and(is_plain_name);
+        let is_address = |item: &str| item.parse::<Ipv4Addr>().is_ok();
+        Self {
+            forwards: forwards(service, policy, reader),
+            attributes: attributes(reader),
+            dual_stack: false,
+            manages_groups: policy.config.nlb_security_group_mode == "Managed",
+            allocations: addresses(service, annotations::ALLOCATIONS, is_allocation, reader),
+            private_addresses: addresses(service, annotations::PRIVATE_ADDRESSES, is_address, reader),
+        }
+    }
+
+    /// The ports that a Service's health checks go to, as far as can be told even if its wish is refused.
+    pub fn health_ports(service: &Service, policy: &Policy) -> Vec<u16> {
+        let forwards = forwards(service, policy, &mut Reader::new(&service.wish.annotations));
+        forwards.iter().map(Forward::health_port).collect()
+    }
+}
+
+fn check_config(config: &LoadBalancerConfig, faults: &mut Vec<Fault>) {
+    let (probes, groups) = (&*config.health_probe_mode, &*config.nlb_security_group_mode);
+    if !matches!(probes, "" | "ServiceNodePort" | "Shared") {
+        let subject = "ClusterServiceLoadBalancerHealthProbeMode in the cloud config";
+        faults.push(Fault::value(subject, probes, "use ServiceNodePort or Shared"));
+    }
+    if !matches!(groups, "" | "Managed") {
+        faults.push(Fault::value("NLBSecurityGroupMode in the cloud config", groups, "use Managed, or remove the key"));
+    }
+}
+
+fn check_protocols(wish: &Wish, faults: &mut Vec<Fault>) {
+    for port in &wish.ports {
+        let remedy = match &*port.protocol {
+            "TCP" | "UDP" if port.protocol == wish.ports[0].protocol => continue,
+            "TCP" | "UDP" => "all ports must have the same; give the others a Service of their own",
+            _ => "an NLB carries TCP or UDP",
+        };
+        faults.push(Fault::value(&format!("the protocol of port {}", port.port), &port.protocol, remedy));
+    }
+}
+
+fn forwards(service: &Service, policy: &Policy, reader: &mut Reader) -> Vec<Forward> {
+    let wish = &*service.wish;
+    let certificate_of = tls::certificates(wish, reader);
+    let tls_policy = reader.text(annotations::TLS_POLICY);
+    let pods_speak_tls = reader.raw(annotations::BACKEND_PROTOCOL) == Some("ssl");
+    let (check, attributes) = (check(wish, &policy.config, reader), group_attributes(wish, reader));
+    let forward = |port: &Port| {
+        let (node_port, certificate) = (port.node_port?, certificate_of(port));
+        let (protocol, node_protocol) = match (&certificate, Protocol::parse(&port.protocol)) {
+            (Some(_), _) if pods_speak_tls => (Protocol::Tls, Protocol::Tls),
+            (Some(_), plain) => (Protocol::Tls, plain),
+            (None, plain) => (plain, plain),
+        };
+        let tls_policy = certificate.as_ref().and(tls_policy).map(str::to_owned);
+        let to = (node_protocol, node_port);
+        Some(Forward {
+            listener: Listener { port: port.port, protocol, certificate, tls_policy },
+            group_name: Names::of(&service.key).target_group(&policy.cluster.id, port.port, to, check.rhythm()),
+            node_protocol,
+            node_port,
+            check: check.clone(),
+            attributes: attributes.clone(),
+        })
+    };
+    let forwards: Vec<_> = wish.ports.iter().filter_map(forward).collect();
+    if forwards.iter().any(|it| it.listener.certificate.is_some()) {
+        tls::check_certificate(reader);
+        tls_policy.into_iter().for_each(|policy| tls::check_policy(policy, reader));
+    }
+    forwards
+}
+
+fn check(wish: &Wish, config: &LoadBalancerConfig, reader: &mut Reader) -> Check {
+    use CheckProtocol::{Http, Ssl, Tcp};
+    let (protocol, port, path, interval, threshold) = match wish.local_health_port {
+        Some(port) => (Http, Some(port), "/healthz", 10, 2),
+        None => (Tcp, None, "/", 30, 3),
+    };
+    let given = reader.raw(annotations::HEALTH_PROTOCOL).map(|text| CheckProtocol::parse(text).filter(|it| *it != Ssl));
+    if given == Some(None) {
+        reader.refuse(annotations::HEALTH_PROTOCOL, "use TCP, HTTP or HTTPS");
+    }
+    let (protocol, port, path) = if wish.local_health_port.is_none() && config.health_probe_mode == "Shared" {
+        for annotation in [annotations::HEALTH_PROTOCOL, annotations::HEALTH_PORT, annotations::HEALTH_PATH] {
+            if reader.raw(annotation).is_some() {
+                reader.warn(annotation, "the cloud config's shared health probe wins on an NLB; remove the annotation");
+            }
+        }
+        (Http, Some(config.shared_probe_port), &*config.shared_probe_path)
+    } else {
+        let protocol = given.flatten().unwrap_or(protocol);
+        if protocol.has_path() {
+            check_health_path(reader);
+        }
+        let port = match reader.raw(annotations::HEALTH_PORT) {
+            Some(TRAFFIC_PORT) => None,
+            _ => reader.strict_number(annotations::HEALTH_PORT).or(port),
+        };
+        (protocol, port, reader.raw(annotations::HEALTH_PATH).unwrap_or(path))
+    };
+    if reader.raw(annotations::HEALTH_TIMEOUT).is_some_and(|text| text.parse::<i64>().is_err()) {
+        reader.refuse(annotations::HEALTH_TIMEOUT, "use a whole number, or remove it, as an NLB ignores it");
+    }
+    Check {
+        protocol,
+        port,
+        path: (protocol.has_path() && !path.is_empty()).then(|| path.to_owned()),
+        interval: reader.strict_number(annotations::HEALTH_INTERVAL).unwrap_or(interval),
+        timeout: None,
+        healthy: reader.strict_number(annotations::HEALTHY_THRESHOLD).unwrap_or(threshold),
+        unhealthy: reader.strict_number(annotations::UNHEALTHY_THRESHOLD).unwrap_or(threshold),
+    }
+}
+
+fn attributes(reader: &mut Reader) -> Attributes {
+    let (cross_zone, log) = (reader.flag(annotations::CROSS_ZONE), logs_are_on(reader));
+    let mut attributes = Attributes::from([
+        ("load_balancing.cross_zone.enabled".into(), cross_zone.to_string()),
+        ("access_logs.s3.enabled".into(), log.to_string()),
+    ]);
+    if log {
+        for (key, annotation) in [("bucket", annotations::LOG_BUCKET), ("prefix", annotations::LOG_PREFIX)] {
+            attributes.insert(format!("access_logs.s3.{key}"), reader.raw(annotation).unwrap_or_default().into());
+        }
+    }
+    attributes
+}
+
+fn group_attributes(wish: &Wish, reader: &mut Reader) -> Attributes {
+    let attributes = reader.pairs(annotations::TARGET_GROUP_ATTRIBUTES);
+    let is_valid = |(key, value): (&String, &String)| {
+        matches!(&**key, PRESERVE_CLIENT_IP | PROXY_PROTOCOL) && matches!(&**value, "true" | "false")
+    };
+    if !attributes.iter().all(is_valid) {
+        let remedy = format_args!("set only {PRESERVE_CLIENT_IP} and {PROXY_PROTOCOL}, each to true or false");
+        reader.refuse(annotations::TARGET_GROUP_ATTRIBUTES, remedy);
+    }
+    let hides_clients = attributes.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
+    if hides_clients && wish.ports.iter().any(|port| port.protocol == "UDP") {
+        let remedy = format_args!("UDP always preserves the client's address; remove {PRESERVE_CLIENT_IP}");
+        reader.refuse(annotations::TARGET_GROUP_ATTRIBUTES, remedy);
+    }
+    attributes
+}
+
+/// Only creation uses them, so a bad one holds up no load balancer that exists.
+fn addresses(
+    service: &Service,
+    annotation: Annotation,
+    is_valid: fn(&str) -> bool,
+    reader: &mut Reader,
+) -> Vec<String> {
+    let items: Vec<_> = reader.raw(annotation).into_iter().flat_map(|text| text.split(',')).collect();
+    if service.hostname.is_none() && !items.iter().all(|item| is_valid(item)) {
+        reader.refuse(annotation, format_args!("use {}", annotation.syntax));
+    }
+    items.into_iter().map(str::to_owned).collect()
+}

@@ -1,0 +1,41 @@
+//! Which ports end TLS, for both kinds.
+
+use crate::k8s::service::{Port, Wish};
+use crate::lb::annotations::{self, Reader};
+
+/// Gives the certificate, if any, of each port.
+pub(super) fn certificates<'a>(wish: &Wish, reader: &mut Reader<'a>) -> impl Fn(&Port) -> Option<String> + use<'a> {
+    let certificate = reader.text(annotations::CERTIFICATE);
+    let tls_ports = reader.text(annotations::TLS_PORTS).filter(|ports| *ports != "*");
+    // Items are not trimmed, as upstream has it: trimming would turn a plain port of an adopted Service to TLS.
+    let uses_tls = move |port: &Port| {
+        port.protocol != "UDP" && tls_ports.is_none_or(|items| items.split(',').any(|item| selects(item, port)))
+    };
+    let hidden = |port: &Port| tls_ports.is_some_and(|items| items.split(',').any(|item| selects(item.trim(), port)));
+    if certificate.is_some() && wish.ports.iter().any(|port| port.protocol != "UDP" && !uses_tls(port) && hidden(port))
+    {
+        reader
+            .warn(annotations::TLS_PORTS, "an item with a space selects no port and leaves it plain; remove the space");
+    }
+    move |port| certificate.filter(|_| uses_tls(port)).map(str::to_owned)
+}
+
+/// For a Service that has a port with TLS.
+pub(super) fn check_certificate(reader: &mut Reader) {
+    if reader.text(annotations::CERTIFICATE).is_some_and(|arn| !arn.to_ascii_lowercase().starts_with("arn:")) {
+        reader.refuse(annotations::CERTIFICATE, "use the ARN of an ACM or IAM certificate");
+    }
+}
+
+pub(super) fn check_policy(policy: &str, reader: &mut Reader) {
+    if !super::is_plain_name(policy) {
+        reader.refuse(annotations::TLS_POLICY, "name a policy of AWS's, such as ELBSecurityPolicy-TLS-1-2-2017-01");
+    }
+}
+
+fn selects(item: &str, port: &Port) -> bool {
+    match item.parse::<i64>() {
+        Ok(number) => number == i64::from(port.port),
+        Err(_) => item == port.name,
+    }
+}
