@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use http::{HeaderMap, StatusCode};
 use k8s_openapi::api::core::v1::ConfigMap;
-use parking_lot::Mutex;
 use rustls::RootCertStore;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::authentication::User;
@@ -34,6 +34,7 @@ pub struct Clients {
     proxies: Option<(Reloading<Authority>, Arc<ProxyRules>)>,
     /// Where to look up what the flags leave out.
     cluster: Option<Kube>,
+    /// Locked during a look-up, so that nobody is judged by what it is about to replace.
     published: Mutex<(Instant, Trust)>,
 }
 
@@ -68,9 +69,9 @@ impl Clients {
         };
         let cluster = kube.filter(|_| !flags.authentication_skip_lookup && (users.is_none() || proxies.is_none()));
         let proxies = proxies.map(|proxies| (proxies, Arc::new(rules)));
-        let clients = Self { users, proxies, cluster, published: Mutex::new((Instant::now(), Trust::default())) };
 
-        if let Err(error) = clients.look_up().await {
+        let mut published = Trust::default();
+        if let Err(error) = look_up(cluster.as_ref(), &mut published).await {
             let refused = |error: &KubeError| error.is(StatusCode::FORBIDDEN) || error.is(StatusCode::UNAUTHORIZED);
             if error.downcast_ref().is_some_and(refused) && !flags.authentication_tolerate_lookup_failure {
                 bail!(
@@ -79,38 +80,38 @@ impl Clients {
             }
             tracing::warn!("The cluster's client CAs are not trusted yet: {error:#}");
         }
-        Ok(clients)
+        Ok(Self { users, proxies, cluster, published: Mutex::new((Instant::now(), published)) })
     }
 
     /// The cluster is asked only when somebody shows a certificate, so an idle process asks nothing.
     pub async fn trust(&self) -> Trust {
-        let due = {
-            let asked = &mut self.published.lock().0;
-            (asked.elapsed() >= LOOKUP_GAP).then(|| *asked = Instant::now()).is_some()
-        };
-        if due && let Err(error) = self.look_up().await {
-            tracing::warn!("The cluster's client CAs may be out of date: {error:#}");
+        let (asked, published) = &mut *self.published.lock().await;
+        if asked.elapsed() >= LOOKUP_GAP {
+            if let Err(error) = look_up(self.cluster.as_ref(), published).await {
+                tracing::warn!("The cluster's client CAs may be out of date: {error:#}");
+            }
+            // Only now, as a client that hangs up cancels the look-up.
+            *asked = Instant::now();
         }
-        let published = self.published.lock().1.clone();
+        let published = published.clone();
         Trust {
             users: self.users.as_ref().map(Reloading::current).or(published.users),
             proxies: self.proxies.as_ref().map(|(file, rules)| (file.current(), rules.clone())).or(published.proxies),
         }
     }
+}
 
-    async fn look_up(&self) -> anyhow::Result<()> {
-        let Some(kube) = &self.cluster else { return Ok(()) };
-        let path = format!("/api/v1/namespaces/kube-system/configmaps/{CONFIG_MAP}");
-        let read = async {
-            match tokio::time::timeout(LOOKUP_DEADLINE, kube.get::<ConfigMap>(&path)).await? {
-                Err(error) if error.is_not_found() => Ok(Trust::default()),
-                answer => Trust::published(&answer?.data.unwrap_or_default()),
-            }
-        };
-        let trust = read.await.with_context(|| format!("cannot read the ConfigMap kube-system/{CONFIG_MAP}"))?;
-        self.published.lock().1 = trust;
-        Ok(())
-    }
+async fn look_up(cluster: Option<&Kube>, published: &mut Trust) -> anyhow::Result<()> {
+    let Some(kube) = cluster else { return Ok(()) };
+    let path = format!("/api/v1/namespaces/kube-system/configmaps/{CONFIG_MAP}");
+    let read = async {
+        match tokio::time::timeout(LOOKUP_DEADLINE, kube.get::<ConfigMap>(&path)).await? {
+            Err(error) if error.is_not_found() => Ok(Trust::default()),
+            answer => Trust::published(&answer?.data.unwrap_or_default()),
+        }
+    };
+    *published = read.await.with_context(|| format!("cannot read the ConfigMap kube-system/{CONFIG_MAP}"))?;
+    Ok(())
 }
 
 impl Trust {
@@ -182,4 +183,25 @@ fn authority(pem: &[u8]) -> anyhow::Result<Authority> {
         roots.add(certificate)?;
     }
     Ok(WebPkiClientVerifier::builder_with_provider(roots.into(), aws_lc_rs::default_provider().into()).build()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_withdrawn_ca_outlasts_neither_a_cancelled_look_up_nor_one_under_way() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(async || "{}")).into_future());
+        let withdrawn = Trust { users: Some(WebPkiClientVerifier::no_client_auth()), proxies: None };
+        let published = Mutex::new((Instant::now() - LOOKUP_GAP, withdrawn));
+        let clients = Clients { users: None, proxies: None, cluster: Some(Kube::new(config).unwrap()), published };
+
+        assert!(clients.trust().now_or_never().is_none());
+        let (first, second) = tokio::join!(clients.trust(), clients.trust());
+        assert!(first.is_empty() && second.is_empty());
+    }
 }
