@@ -8,7 +8,7 @@ use anyhow::Context as _;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use kube::client::ClientBuilder;
 use kube::client::retry::RetryPolicy;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -100,7 +100,15 @@ pub async fn load_config(flags: &KubeFlags) -> anyhow::Result<kube::Config> {
 }
 
 pub async fn read_kubeconfig(path: &Path) -> anyhow::Result<kube::Config> {
-    Ok(kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?)
+    let file = Kubeconfig::read_from(path).map_err(without_excerpt)?;
+    Ok(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
+}
+
+/// The parser quotes the lines around a fault, and they may hold a token or a key.
+fn without_excerpt(error: KubeconfigError) -> anyhow::Error {
+    let KubeconfigError::Parse(fault) = error else { return error.into() };
+    let place = fault.location().map(|at| format!("; see line {}, column {}", at.line(), at.column()));
+    anyhow::anyhow!("it is not a valid kubeconfig{}", place.unwrap_or_default())
 }
 
 fn parse_master(text: &str) -> anyhow::Result<http::Uri> {
@@ -260,6 +268,14 @@ struct WrittenMetadata {
 mod tests {
     use super::*;
     use crate::metrics::KUBE_REQUESTS;
+
+    #[test]
+    fn a_faulty_kubeconfig_is_not_quoted() {
+        let fault = Kubeconfig::from_yaml("users:\n- name: a\n  user: {token: s3cret, username: [a]}\n").unwrap_err();
+        assert!(fault.to_string().contains("s3cret"), "{fault}");
+        let shown = format!("{:#}", without_excerpt(fault));
+        assert!(shown.contains("line 3") && !shown.contains("s3cret"), "{shown}");
+    }
 
     #[tokio::test]
     async fn a_retry_waits_at_the_fence_and_is_counted() {
