@@ -86,7 +86,9 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
 
 /// Takes a version such as `v1.2.3`.
 pub fn report_version(version: &str) {
-    let platform = format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH);
+    // As Go and Kubernetes name them.
+    let arch = std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
+    let platform = format!("{}/{arch}", std::env::consts::OS);
     let number = |place| version.trim_start_matches('v').split('.').nth(place).unwrap_or_default();
     BUILD_INFO.with_label_values(&[version, number(0), number(1), &platform, "rustc"]).set(1);
 }

@@ -45,7 +45,7 @@ pub async fn connect(config: &CloudConfig, fence: &Fence) -> anyhow::Result<Sess
         .no_credentials()
         .load()
         .await;
-    let sdk = credentials::attach(sdk, providers, &metadata, config.identity.role.as_ref()).await;
+    let sdk = credentials::attach(sdk, providers, &metadata, config.identity.role.as_ref());
 
     let overrides = endpoint::in_region(&config.endpoints, &region);
     macro_rules! client {

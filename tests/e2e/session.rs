@@ -141,6 +141,24 @@ async fn one_session_of_the_role_serves_every_call_and_only_sts_gets_the_source_
 }
 
 #[tokio::test]
+async fn web_identity_beats_the_shared_files() {
+    let bed = bed().await;
+    let file = |name: &str, text: &str| {
+        let path = format!("{}/web-identity-{}.{name}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+        std::fs::write(&path, text).unwrap();
+        path
+    };
+    let token = file("token", "made-up");
+    let shared = file("credentials", "[default]\naws_access_key_id=file\naws_secret_access_key=made-up\n");
+    let launch = without_keys(on_an_instance(&bed)).env("AWS_ENDPOINT_URL_STS", bed.aws.url());
+    let launch = launch.env("AWS_SHARED_CREDENTIALS_FILE", &shared).env("AWS_ROLE_ARN", ROLE);
+    let _controller = launch.env("AWS_WEB_IDENTITY_TOKEN_FILE", &token).start().await;
+
+    assert_eq!(bed.aws.calls_to("DescribeInstances")[0].caller.role.as_deref(), Some(ROLE));
+    [token, shared].into_iter().try_for_each(std::fs::remove_file).unwrap();
+}
+
+#[tokio::test]
 async fn a_role_that_is_refused_is_named() {
     let bed = bed().await;
     bed.aws.inject(Fault::error("AccessDenied").on("AssumeRole"));

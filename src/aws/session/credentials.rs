@@ -1,10 +1,15 @@
-//! Credentials: the SDK's standard chain, and on top of it the role of the cloud config.
+//! Credentials: the standard chain, and on top of it the role of the cloud config.
 
 use std::time::SystemTime;
 
 use aws_config::SdkConfig;
-use aws_config::default_provider::credentials::DefaultCredentialsChain;
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
@@ -12,28 +17,34 @@ use aws_sdk_sts::config::IdentityCache;
 
 use super::metadata::Metadata;
 use crate::aws::AwsError;
+use crate::aws::metering::CountFailedResponses;
 use crate::config::AssumedRole;
 
 /// The shortest that STS allows, and so within every role's limit.
 const SESSION_SECONDS: i32 = 900;
 
 /// Nothing is fetched until the first request needs it.
-pub async fn attach(
-    sdk: SdkConfig,
-    providers: ProviderConfig,
-    metadata: &Metadata,
-    role: Option<&AssumedRole>,
-) -> SdkConfig {
+pub fn attach(sdk: SdkConfig, providers: ProviderConfig, metadata: &Metadata, role: Option<&AssumedRole>) -> SdkConfig {
     let providers = providers.with_use_fips(sdk.use_fips()).with_use_dual_stack(sdk.use_dual_stack());
-    let chain = DefaultCredentialsChain::builder().configure(providers).region(sdk.region().cloned());
-    let chain = chain.imds_client(metadata.client()).build().await;
+    let chain = chain(&providers.with_region(sdk.region().cloned()), metadata);
     let sdk = sdk.into_builder().credentials_provider(SharedCredentialsProvider::new(chain)).build();
     let Some(role) = role else { return sdk };
 
     // The role's credentials are cached, so those that obtain them need not be.
-    let sts = aws_sdk_sts::config::Builder::from(&sdk).identity_cache(IdentityCache::no_cache()).build();
+    let sts = aws_sdk_sts::config::Builder::from(&sdk).identity_cache(IdentityCache::no_cache());
+    let sts = sts.interceptor(CountFailedResponses).build();
     let provider = RoleProvider { sts: aws_sdk_sts::Client::from_conf(sts), role: role.clone() };
     sdk.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build()
+}
+
+/// In the order of the SDK for Go, so that a pod keeps its identity. The SDK for Rust has the files before web identity.
+fn chain(providers: &ProviderConfig, metadata: &Metadata) -> CredentialsProviderChain {
+    let instance = ImdsCredentialsProvider::builder().configure(providers).imds_client(metadata.client());
+    CredentialsProviderChain::first_try("Environment", EnvironmentVariableCredentialsProvider::new())
+        .or_else("WebIdentityToken", WebIdentityTokenCredentialsProvider::builder().configure(providers).build())
+        .or_else("Profile", ProfileFileCredentialsProvider::builder().configure(providers).build())
+        .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(providers).build())
+        .or_else("Ec2InstanceMetadata", instance.build())
 }
 
 /// The SDK's own provider cannot add the headers that a trust policy's `aws:SourceAccount` and `aws:SourceArn` read.

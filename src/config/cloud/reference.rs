@@ -61,7 +61,7 @@ provider's names `ec2` and `elasticloadbalancing` work too. An `ec2imds` section
 | Region | `Zone`; `Region`; the metadata service. `AWS_REGION` plays no part |
 | VPC, and subnet of last resort | `VPC` and `SubnetID`, if the file has `VPC`, a cluster ID, and `SubnetID` or `RoleARN`; those of our own instance |
 | Cluster ID | `KubernetesClusterID` or `KubernetesClusterTag`; our own instance's tag `kubernetes.io/cluster/ID` or `KubernetesCluster`. `--cluster-name` plays no part |
-| Credentials | The AWS SDK's chain: environment, shared files, web identity, container endpoint, instance profile |
+| Credentials | The first of: environment, web identity, shared files, container endpoint, instance profile |
 
 Our own instance is the one that the metadata service names. To reach that service, a pod needs the host network, or a
 metadata hop limit of at least 2.
