@@ -147,13 +147,16 @@ impl Attributes {
     const DEFAULT_DRAINING_TIMEOUT: u16 = 300;
     const DEFAULT_LOG_INTERVAL: u16 = 60;
 
-    /// Whether a feature that is on has a value other than AWS's default, which this wish leaves to AWS.
-    pub fn omit_a_custom_value_of(&self, seen: &Self) -> bool {
-        let omits =
-            |wished: Option<u16>, seen: Option<u16>, default| wished.is_none() && seen.is_some_and(|it| it != default);
-        (self.draining && omits(self.draining_timeout, seen.draining_timeout, Self::DEFAULT_DRAINING_TIMEOUT))
-            || (self.log && omits(self.log_interval, seen.log_interval, Self::DEFAULT_LOG_INTERVAL))
-            || (self.log && self.log_prefix.is_none() && seen.log_prefix.is_some())
+    /// Whether any detail differs, even of a feature that is off. A value that is left out stands for AWS's default.
+    pub fn differ_in_detail_from(&self, seen: &Self) -> bool {
+        let details = |it: &Self| {
+            (
+                it.draining_timeout.unwrap_or(Self::DEFAULT_DRAINING_TIMEOUT),
+                it.log_interval.unwrap_or(Self::DEFAULT_LOG_INTERVAL),
+                [&it.log_bucket, &it.log_prefix].map(|text| text.clone().unwrap_or_default()),
+            )
+        };
+        details(self) != details(seen)
     }
 
     pub fn are_met_by(&self, seen: &Self) -> bool {

@@ -98,7 +98,7 @@ impl Controller {
         Self {
             account: Account::new(ctx.aws.clone(), policy),
             services,
-            queue: Queue::new(RETRY),
+            queue: Queue::new(RETRY).metered("service"),
             memories: Mutex::default(),
             sharing: Sharing::default(),
             node_rules: NodeRules::default(),

@@ -13,7 +13,7 @@ use crate::k8s::service::Service;
 use crate::lb::apply::Applied;
 use crate::lb::backends::Backends;
 use crate::lb::plan::{Peers, Plan, Situation};
-use crate::lb::policy::{Identity, Kind};
+use crate::lb::policy::Identity;
 use crate::lb::seen::Seen;
 
 #[derive(Default)]
@@ -81,9 +81,7 @@ impl Controller {
     fn peers(&self, of: &Service) -> Peers {
         let (policy, mut peers) = (&self.account.policy, Peers::default());
         for peer in self.served().filter(|peer| peer.uid != of.uid) {
-            if policy.kind(&peer.wish) == Kind::Classic {
-                peers.add(&policy.identity(&peer));
-            }
+            peers.add(&policy.identity(&peer), policy.kind(&peer.wish));
             self.add_network_peer(&mut peers, &peer);
             if let Some(groups) = self.sharing.pinned.lock().get(&peer.uid) {
                 peers.primary.extend(groups.iter().cloned());

@@ -10,6 +10,7 @@ use crate::lb::fault::Faults;
 use crate::lb::plan::Occasion;
 use crate::lb::policy::Kind;
 use crate::lb::spec::Spec;
+use crate::metrics;
 
 impl Controller {
     pub(super) async fn sync(&self, memory: &mut Memory, asked: Instant) {
@@ -29,9 +30,10 @@ impl Controller {
         if !(may_exist && is_ours) {
             return memory.nodes.cancel();
         }
-        if let Err(halt) = self.follow_nodes(memory).await
+        if let Err(halt) = self.follow_nodes(memory, asked).await
             && memory.nodes.postpone(&halt)
         {
+            metrics::count(&metrics::NODE_SYNC_ERRORS);
             self.warning(
                 memory,
                 "UpdateLoadBalancerFailed",
@@ -113,7 +115,7 @@ impl Controller {
         }
     }
 
-    async fn follow_nodes(&self, memory: &mut Memory) -> Result<(), Halt> {
+    async fn follow_nodes(&self, memory: &mut Memory, asked: Instant) -> Result<(), Halt> {
         let service = memory.service.clone();
         let identity = self.account.policy.identity(&service);
         let backends = self.account.backends(self.ctx.nodes.all(), &identity.node_labels).await?;
@@ -123,6 +125,7 @@ impl Controller {
             return Ok(());
         }
 
+        metrics::count(&metrics::SERVICE_SYNCS);
         let groups_moved = memory.applied.take().is_none_or(|applied| applied.groups != digest.groups);
         let kind = self.account.policy.kind(&service.wish);
         // An NLB's node rules come from the wish, so it takes a full sync to give them to other groups.
@@ -130,6 +133,7 @@ impl Controller {
             memory.main.hasten();
             return Ok(());
         }
+        let _timer = metrics::HOST_UPDATE_LATENCY.with_label_values(metrics::UNLABELLED).start_timer();
         let with_groups = groups_moved || memory.recheck.is_some_and(|recheck| recheck.with_groups);
         if with_groups {
             self.sharing.pass_gate(&identity).await;
@@ -154,6 +158,7 @@ impl Controller {
             self.normal(memory, "UpdatedLoadBalancer", "Updated load balancer with new hosts");
         }
 
+        metrics::observe(&metrics::NODE_SYNC_LATENCY, asked.elapsed());
         memory.applied = Some(digest);
         memory.recheck = memory.settles().filter(|_| lagged).map(|at| Recheck { at, with_groups });
         memory.rest_with(&backends);

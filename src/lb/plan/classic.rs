@@ -88,9 +88,7 @@ impl Planner<'_> {
         self.set_proxy_protocol(wished, classic);
         let attributes_are_met = match seen.classic {
             // The edit may have removed an annotation, which only a write without that value can undo.
-            Some(_) if occasion == Occasion::Edit && wished.attributes.omit_a_custom_value_of(&seen.attributes) => {
-                false
-            }
+            Some(_) if occasion == Occasion::Edit && wished.attributes.differ_in_detail_from(&seen.attributes) => false,
             Some(_) => wished.attributes.are_met_by(&seen.attributes),
             None => wished.attributes == Attributes::default(),
         };

@@ -68,7 +68,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn close_nodes_to_clients(&mut self) {
-        for group in self.seen.groups.values().filter(|_| self.policy.config.manage_node_rules) {
+        for group in self.seen.groups.values() {
             self.set_client_rules(group, &Rules::new(), |_| false);
         }
     }
@@ -76,6 +76,9 @@ impl Planner<'_> {
     /// A rule that exists counts whoever made it. The path MTU rules, which all NLBs share, change in the same calls,
     /// so that a crash cannot come between.
     fn set_client_rules(&mut self, group: &Group, wished: &Rules, may_stay: impl Fn(&str) -> bool) {
+        if !self.may_change_rules_of(group) {
+            return;
+        }
         let mut added = wished.clone();
         added.retain(|rule, _| !group.rules.contains_key(rule));
         let mut revoked = group.rules.clone();

@@ -42,10 +42,8 @@ impl<'a> Planner<'a> {
             return None;
         }
         let (node_groups, complete) = self.node_groups();
-        let is_configured = source.id().is_some_and(|id| self.policy.config.elb_security_group.as_deref() == Some(id));
         for group in &node_groups {
-            let is_itself = source.id() == Some(&group.id);
-            if !(group.admits(source) || (is_itself && is_configured)) {
+            if !group.admits(source) && self.may_change_rules_of(group) {
                 let rules = [(Rule::everything_from(source), None)].into();
                 self.on_group(GroupStep::Authorize { group: GroupRef::Id(group.id.clone()), rules });
             }
@@ -78,7 +76,7 @@ impl<'a> Planner<'a> {
         }
         let (ours, is_own) = (Rule::everything_from(source), self.is_own_group(source));
         for holder in self.seen.groups.values().filter(|holder| holder.id != id) {
-            if is_chosen(self, holder) {
+            if is_chosen(self, holder) && self.may_change_rules_of(holder) {
                 // We describe no rule, so a described one from a group of the user's is the user's.
                 self.revoke(holder, |rule, description| *rule == ours && (is_own || description.is_none()));
             }
@@ -109,6 +107,11 @@ impl<'a> Planner<'a> {
             }
         }
         (chosen.into_iter().filter_map(|id| seen.groups.get(id)).collect(), complete)
+    }
+
+    /// The rules of `ElbSecurityGroup` are the operator's, even where Nodes have that group too.
+    pub(super) fn may_change_rules_of(&self, group: &Group) -> bool {
+        self.policy.config.manage_node_rules && self.policy.config.elb_security_group.as_ref() != Some(&group.id)
     }
 
     fn is_own_group(&self, group: &GroupRef) -> bool {

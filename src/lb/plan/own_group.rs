@@ -148,8 +148,9 @@ impl<'a> Planner<'a> {
         if !self.seen.classic.as_ref().is_some_and(|classic| classic.groups.contains(&own.id)) {
             self.close_nodes_to(&source);
         }
-        let (manages, node_rule) = (self.policy.config.manage_node_rules, Rule::everything_from(&source));
+        let node_rule = Rule::everything_from(&source);
         for holder in self.seen.groups.values().filter(|holder| holder.id != own.id) {
+            let manages = self.may_change_rules_of(holder);
             let is_other = |rule: &Rule| rule.comes_from(&source) && !(manages && *rule == node_rule);
             if manages && self.is_cluster_group(&holder.id) {
                 self.revoke(holder, |rule, _| is_other(rule));

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::CLASSIC_SUFFIX;
 use crate::lb::group::{Rule, Rules, Traffic};
 use crate::lb::names;
-use crate::lb::policy::Identity;
+use crate::lb::policy::{Identity, Kind};
 
 /// The node rules that an NLB needs, by security group, each with the description that it would give it.
 pub type Reliance = BTreeMap<String, Rules>;
@@ -23,8 +24,11 @@ pub struct Peers {
 }
 
 impl Peers {
-    /// For a Classic load balancer.
-    pub fn add(&mut self, peer: &Identity) {
+    /// Notes what the peer's Classic load balancer needs, if it has one. That goes on serving when `kind` is edited.
+    pub fn add(&mut self, peer: &Identity, kind: Kind) {
+        if kind != Kind::Classic && !peer.published.as_ref().is_some_and(|name| name.contains(CLASSIC_SUFFIX)) {
+            return;
+        }
         self.attached.extend(peer.named_groups().cloned());
         if let Some(first) = peer.given_groups.first() {
             self.primary.insert(first.clone());

@@ -5,6 +5,7 @@ use crate::k8s::service::Service;
 use crate::lb::fixtures::{CERTIFICATE, Report, World, backends, instance, ports, service, service_with, subnet, tags};
 use crate::lb::group::{GroupRef, Rule, Source, Traffic};
 use crate::lb::model::OWN;
+use crate::lb::policy::Kind;
 
 fn node_rule(source: &str) -> Rule {
     Rule::everything_from(&GroupRef::Id(source.into()))
@@ -172,7 +173,7 @@ fn deletion() {
 
     let mut world = World::serving(&given);
     report.add("a given group with the cluster's tag", world.delete(&given));
-    world.peers.add(&world.policy.identity(&given));
+    world.peers.add(&world.policy.identity(&given), Kind::Classic);
     report.add("which another Service uses", world.delete(&given));
     (world.peers, world.seen.classic) = Default::default();
     report.add("which never had a load balancer", world.delete(&given));
@@ -191,4 +192,46 @@ fn deletion() {
     world.group("sg-pool").rules.insert(node_rule("sg-nodes"), None);
     report.add("the Nodes' own group", world.delete(&on_nodes));
     assert_snapshot!(report.0);
+}
+
+#[test]
+fn the_configured_group_keeps_its_rules_even_where_nodes_have_it() {
+    for service in [service(&[]), service(&[("security-groups", "sg-given")]), service(&[("type", "nlb")])] {
+        let mut world = World::new();
+        world.policy.config.elb_security_group = Some("sg-nodes".into());
+        world.group("sg-nodes").rules.insert(node_rule("sg-extra"), None);
+        let before = world.group("sg-nodes").clone();
+        world.take(&world.ensure(&service));
+        assert_eq!(*world.group("sg-nodes"), before);
+
+        world.group("sg-nodes").rules.insert(node_rule("sg-given"), None);
+        let before = world.group("sg-nodes").clone();
+        world.take(&world.delete(&service));
+        assert_eq!(*world.group("sg-nodes"), before);
+    }
+}
+
+#[test]
+fn a_shared_rule_stays_for_a_load_balancer_whose_service_asks_for_another_kind() {
+    let given = service(&[("security-groups", "sg-given")]);
+    for (hostname, stays) in [("a.us-west-2.elb.amazonaws.com", true), ("a.elb.us-west-2.amazonaws.com", false)] {
+        let mut world = World::serving(&given);
+        let peer = Service { hostname: Some(hostname.into()), ..given.clone() };
+        world.peers.add(&world.policy.identity(&peer), Kind::External);
+        world.take(&world.delete(&given));
+        assert_eq!(world.group("sg-nodes").rules.contains_key(&node_rule("sg-given")), stays);
+    }
+}
+
+#[test]
+fn an_edit_reaches_the_details_of_a_feature_that_is_off() {
+    for detail in [("connection-draining-timeout", "45"), ("access-log-s3-bucket-name", "logs")] {
+        let (plain, detailed) = (service(&[]), service(&[detail]));
+        for (old, new) in [(&plain, &detailed), (&detailed, &plain)] {
+            let mut world = World::serving(old);
+            assert_eq!(world.adopt(new).steps, []);
+            world.take(&world.ensure(new));
+            assert_eq!(world.seen.attributes, World::serving(new).seen.attributes);
+        }
+    }
 }
