@@ -33,16 +33,25 @@ pub async fn cluster() -> (Bed, Vec<Instance>, Controller) {
     (bed, nodes, controller)
 }
 
-/// Makes the Service and waits for its load balancer.
 pub async fn serve(bed: &Bed, service: NewService) -> ClassicBalancer {
+    balancer(bed, &ensured(bed, service).await).await
+}
+
+/// Makes the Service, waits for its load balancer, and gives the Service's name.
+pub async fn ensured(bed: &Bed, service: NewService) -> String {
     let service = bed.kube.add_service(service).await;
     let name = service["metadata"]["name"].as_str().unwrap();
     bed.event("Service", name, "EnsuredLoadBalancer").await;
+    name.into()
+}
+
+pub async fn edit(bed: &Bed, name: &str, edit: ServiceEdit) -> ClassicBalancer {
+    applied(bed, name, edit).await;
     balancer(bed, name).await
 }
 
 /// Edits the Service and waits until that has been applied.
-pub async fn edit(bed: &Bed, name: &str, edit: ServiceEdit) -> ClassicBalancer {
+pub async fn applied(bed: &Bed, name: &str, edit: ServiceEdit) {
     let ensured = async || {
         let events = bed.kube.events("Service", name).await;
         events.iter().filter(|event| event.reason == "EnsuredLoadBalancer").map(|event| event.count).sum::<u64>()
@@ -50,7 +59,6 @@ pub async fn edit(bed: &Bed, name: &str, edit: ServiceEdit) -> ClassicBalancer {
     let before = ensured().await;
     bed.kube.edit_service(name, edit).await;
     bed.eventually(&format!("the edit of {name} is applied"), async || ensured().await > before).await;
-    balancer(bed, name).await
 }
 
 pub async fn delete(bed: &Bed, name: &str) {

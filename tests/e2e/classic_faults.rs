@@ -8,9 +8,26 @@ use testbed::{Bed, NewService, Service, ServiceEdit};
 use crate::bed;
 use crate::classic::{backends_become, balancer, cluster, delete, own_group, reasons, rules, serve};
 
-const FOR_EVER: Duration = Duration::from_secs(3600);
+pub const FOR_EVER: Duration = Duration::from_secs(3600);
 
-async fn refused_twice(bed: &Bed, action: &str) {
+/// Each process gets one write through, and never hears of it. Gives the number that it took for the Service `web`.
+pub async fn limp_until(bed: &Bed, is_done: fn(Option<Service>) -> bool) -> usize {
+    let mut lives = 0;
+    loop {
+        let write = bed.aws.inject(Fault::withhold_reply().when(Call::is_write).once());
+        let controller = bed.controller().start().await;
+        let stops = async || write.hits() > 0 || is_done(bed.kube.find_service("web").await);
+        bed.eventually("a write lands or all is done", stops).await;
+        controller.kill();
+        write.clear();
+        if write.hits() == 0 {
+            return lives;
+        }
+        lives += 1;
+    }
+}
+
+pub async fn refused_twice(bed: &Bed, action: &str) {
     let refusals = || bed.aws.calls_to(action).iter().filter(|call| call.error().is_some()).count();
     bed.eventually(&format!("{action} has been tried again"), async || refusals() >= 2).await;
 }
@@ -38,23 +55,15 @@ async fn a_group_still_in_use_is_waited_for_and_holds_up_no_other_service() {
 }
 
 #[tokio::test]
-async fn nothing_leaks_after_a_quota_a_deletion_by_hand_or_an_edit_of_the_type() {
+async fn nothing_leaks_after_an_edit_of_the_type() {
     let (bed, _, _) = cluster().await;
     let before = bed.aws.snapshot();
-    let by_hand = serve(&bed, NewService::named("by-hand")).await;
     for (name, kind) in [("handed-over", "external"), ("retyped", "nlb")] {
         serve(&bed, NewService::named(name)).await;
         bed.kube.edit_service(name, ServiceEdit::new().annotation("type", kind)).await;
     }
-    bed.aws.configure(|settings| settings.quotas.classic_balancers = 3);
-    bed.kube.add_service(NewService::named("over-quota")).await;
-    assert!(
-        bed.event("Service", "over-quota", "SyncLoadBalancerFailed").await.message.contains("TooManyLoadBalancers")
-    );
-    delete(&bed, "over-quota").await;
-
-    bed.aws.edit(|aws| aws.classic_balancers.remove(&by_hand.name));
-    for name in ["by-hand", "handed-over", "retyped"] {
+    assert!(bed.event("Service", "retyped", "SyncLoadBalancerFailed").await.message.contains("cannot become an NLB"));
+    for name in ["handed-over", "retyped"] {
         delete(&bed, name).await;
     }
     assert_eq!(bed.aws.snapshot(), before);
@@ -108,30 +117,14 @@ async fn the_process_may_die_after_each_write() {
     let bed = bed().await;
     let nodes = bed.add_nodes(2).await;
     let before = bed.aws.snapshot();
-    // Each process gets one write through, and never hears of it.
-    let limp_until = async |is_done: fn(Option<Service>) -> bool| {
-        let mut lives = 0;
-        loop {
-            let write = bed.aws.inject(Fault::withhold_reply().when(Call::is_write).once());
-            let controller = bed.controller().start().await;
-            let stops = async || write.hits() > 0 || is_done(bed.kube.find_service("web").await);
-            bed.eventually("a write lands or all is done", stops).await;
-            controller.kill();
-            write.clear();
-            if write.hits() == 0 {
-                return lives;
-            }
-            lives += 1;
-        }
-    };
     bed.kube.add_service(NewService::named("web").annotation("proxy-protocol", "*")).await;
-    assert_eq!(limp_until(|web| web.unwrap().hostname().is_some()).await, 8);
+    assert_eq!(limp_until(&bed, |web| web.unwrap().hostname().is_some()).await, 8);
     let web = balancer(&bed, "web").await;
     backends_become(&bed, "web", &Vec::from_iter(&nodes)).await;
     assert_eq!(rules(&bed, &bed.network.node_group), [format!("all from {}", own_group(&bed, &web))]);
 
     bed.kube.delete_service("web").await;
-    assert_eq!(limp_until(|web| web.is_none()).await, 3);
+    assert_eq!(limp_until(&bed, |web| web.is_none()).await, 3);
     assert_eq!(bed.aws.snapshot(), before);
 }
 

@@ -1,5 +1,7 @@
 //! Typed reading of a Service's annotations, which collects every fault instead of stopping at the first.
 
+#[cfg(test)]
+mod page;
 mod table;
 
 use std::collections::BTreeMap;

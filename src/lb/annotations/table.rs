@@ -31,11 +31,11 @@ annotations! {
     NODE_LABELS "aws-load-balancer-target-node-labels" Both, Syntax::Pairs, "all Nodes",
         "Labels that a Node needs to be a backend. A key alone matches any value.";
     TAGS "aws-load-balancer-additional-resource-tags" Both, Syntax::Pairs, "none",
-        "Tags for the load balancer and its security group.";
+        "Tags for the load balancer and all that is made for it.";
     SECURITY_GROUPS "aws-load-balancer-security-groups" Both, Syntax::List, "a group of its own",
-        "IDs of the security groups to use. Their rules are yours to keep, so source ranges have no effect.";
+        "IDs of security groups, whose rules are yours to keep. An NLB has groups only with `NLBSecurityGroupMode`.";
     EXTRA_SECURITY_GROUPS "aws-load-balancer-extra-security-groups" Classic, Syntax::List, "none",
-        "IDs of further security groups to attach.";
+        "IDs of further security groups to attach. An NLB refuses this.";
     CERTIFICATE "aws-load-balancer-ssl-cert" Both, Syntax::Text, "no TLS",
         "The ARN of an ACM or IAM certificate.";
     TLS_PORTS "aws-load-balancer-ssl-ports" Both, Syntax::List, "all ports",
@@ -43,7 +43,7 @@ annotations! {
     TLS_POLICY "aws-load-balancer-ssl-negotiation-policy" Both, Syntax::Text, "AWS's choice",
         "The name of one of AWS's predefined security policies.";
     BACKEND_PROTOCOL "aws-load-balancer-backend-protocol" Both, Syntax::Text, "tcp",
-        "What the Pods speak: `tcp`, `ssl`, `http` or `https`.";
+        "What the Pods speak: `tcp`, `ssl`, `http` or `https`. An NLB heeds only `ssl`.";
     PROXY_PROTOCOL "aws-load-balancer-proxy-protocol" Classic, Syntax::Text, "off",
         "`*` sends the PROXY protocol header to the Pods.";
     LOG_ENABLED "aws-load-balancer-access-log-enabled" Both, Syntax::Bool, "false",
@@ -62,20 +62,20 @@ annotations! {
         "Seconds after which an idle connection is closed.";
     CROSS_ZONE "aws-load-balancer-cross-zone-load-balancing-enabled" Both, Syntax::Bool, "false",
         "Whether each zone sends traffic to the Nodes of all zones.";
-    HEALTH_PROTOCOL "aws-load-balancer-healthcheck-protocol" Both, Syntax::Text, "follows the Service",
-        "`TCP`, `SSL`, `HTTP` or `HTTPS`.";
-    HEALTH_PORT "aws-load-balancer-healthcheck-port" Both, Syntax::Port, "follows the Service",
+    HEALTH_PROTOCOL "aws-load-balancer-healthcheck-protocol" Both, Syntax::Text, "[see below](#health-checks)",
+        "`TCP`, `HTTP` or `HTTPS`; on Classic also `SSL`.";
+    HEALTH_PORT "aws-load-balancer-healthcheck-port" Both, Syntax::Port, "[see below](#health-checks)",
         "The port of the Node that is checked.";
-    HEALTH_PATH "aws-load-balancer-healthcheck-path" Both, Syntax::Text, "follows the Service",
+    HEALTH_PATH "aws-load-balancer-healthcheck-path" Both, Syntax::Text, "[see below](#health-checks)",
         "The path of an HTTP or HTTPS check.";
-    HEALTH_INTERVAL "aws-load-balancer-healthcheck-interval" Both, Syntax::Range(5, 300), "10",
+    HEALTH_INTERVAL "aws-load-balancer-healthcheck-interval" Both, Syntax::Range(5, 300), "Classic 10; NLB 30 or 10",
         "Seconds between checks.";
     HEALTH_TIMEOUT "aws-load-balancer-healthcheck-timeout" Classic, Syntax::Range(2, 60), "5",
         "Seconds that a check may take, fewer than the interval.";
-    HEALTHY_THRESHOLD "aws-load-balancer-healthcheck-healthy-threshold" Both, Syntax::Range(2, 10), "2",
+    HEALTHY_THRESHOLD "aws-load-balancer-healthcheck-healthy-threshold" Both, Syntax::Range(2, 10), "Classic 2; NLB 3 or 2",
         "Passed checks in a row after which a Node gets traffic.";
-    UNHEALTHY_THRESHOLD "aws-load-balancer-healthcheck-unhealthy-threshold" Both, Syntax::Range(2, 10), "6",
+    UNHEALTHY_THRESHOLD "aws-load-balancer-healthcheck-unhealthy-threshold" Both, Syntax::Range(2, 10), "Classic 6; NLB 3 or 2",
         "Failed checks in a row after which it gets none.";
     TARGET_GROUP_ATTRIBUTES "aws-load-balancer-target-group-attributes" Network, Syntax::Pairs, "none",
-        "Attributes of the target groups. A Classic load balancer has none, and refuses this.";
+        "`preserve_client_ip.enabled` and `proxy_protocol_v2.enabled`, each `true` or `false`. Classic refuses this.";
 }

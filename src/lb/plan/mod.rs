@@ -7,6 +7,8 @@ mod client_rules;
 mod deletion;
 mod forwards;
 mod network;
+#[cfg(test)]
+mod network_tests;
 mod node_rules;
 mod own_group;
 mod peers;

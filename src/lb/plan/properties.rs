@@ -7,9 +7,9 @@ use serde_json::json;
 
 use crate::k8s::service::Service;
 use crate::lb::backends::Backends;
-use crate::lb::fixtures::{CERTIFICATE, World, backends, ports, service_with};
-use crate::lb::group::GroupRef;
-use crate::lb::spec::Spec;
+use crate::lb::fixtures::{CERTIFICATE, World, backends, nlb_with, ports, service_with};
+use crate::lb::group::{GroupRef, Rule, Source};
+use crate::lb::spec::{Balancer, Spec};
 
 const CHOICES: &[(&str, &[&str])] = &[
     ("subnets", &["subnet-a1,subnet-b1", "subnet-a2,subnet-b2", "subnet-c1,subnet-a2", "subnet-c1"]),
@@ -29,14 +29,75 @@ const CHOICES: &[(&str, &[&str])] = &[
     ("internal", &["true"]),
 ];
 
-fn services() -> impl Strategy<Value = Service> {
+/// A port keeps its protocol, since an NLB refuses to change that.
+const NETWORK_CHOICES: &[(&str, &[&str])] = &[
+    ("subnets", &["subnet-a1,subnet-b1", "subnet-c1"]),
+    ("security-groups", &["sg-given", "sg-tagged,sg-given"]),
+    ("load-balancer-source-ranges", &["10.0.1.0/24", "192.0.2.1/24, 10.0.0.0/8"]),
+    ("ssl-negotiation-policy", &["One", "Two"]),
+    ("backend-protocol", &["ssl"]),
+    ("healthcheck-protocol", &["http", "TCP", "HTTPS"]),
+    ("healthcheck-port", &["10256", "30001"]),
+    ("healthcheck-path", &["/up", ""]),
+    ("healthcheck-interval", &["5", "20"]),
+    ("healthcheck-healthy-threshold", &["4"]),
+    ("healthcheck-unhealthy-threshold", &["5"]),
+    ("cross-zone-load-balancing-enabled", &["true"]),
+    ("target-group-attributes", &["proxy_protocol_v2.enabled=true", "preserve_client_ip.enabled=false"]),
+    ("internal", &["true"]),
+];
+
+type Choices = &'static [(&'static str, &'static [&'static str])];
+
+fn annotations(choices: Choices) -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
     let choose = |(name, values): &'static (&str, &[&str])| {
         proptest::option::weighted(0.4, select(*values).prop_map(move |value| (*name, value)))
     };
-    let annotations: Vec<_> = CHOICES.iter().map(choose).collect();
-    (annotations, subsequence(vec![80, 443, 8080], 1..=3), 0..2u16).prop_map(|(annotations, fronts, shift)| {
-        let pairs: Vec<_> = fronts.into_iter().zip(30000 + shift..).collect();
-        service_with(&Vec::from_iter(annotations.into_iter().flatten()), json!({"ports": ports(&pairs)}))
+    Vec::from_iter(choices.iter().map(choose)).prop_map(|chosen| chosen.into_iter().flatten().collect())
+}
+
+fn port_lists() -> impl Strategy<Value = serde_json::Value> {
+    (subsequence(vec![80, 443, 8080], 1..=3).prop_shuffle(), 0..2u16)
+        .prop_map(|(fronts, shift)| ports(&Vec::from_iter(fronts.into_iter().zip(30000 + shift..))))
+}
+
+fn services() -> impl Strategy<Value = Service> {
+    (annotations(CHOICES), port_lists())
+        .prop_map(|(annotations, ports)| service_with(&annotations, json!({"ports": ports})))
+}
+
+fn nlbs() -> impl Strategy<Value = Service> {
+    let (certificates, traffic) = (select(&[CERTIFICATE, "arn:two"][..]), select(&["Cluster", "Local"][..]));
+    (annotations(NETWORK_CHOICES), port_lists(), certificates, traffic).prop_map(
+        |(mut annotations, ports, certificate, traffic)| {
+            annotations.extend([("ssl-cert", certificate), ("ssl-ports", "443")]);
+            nlb_with(
+                &annotations,
+                json!({"ports": ports, "externalTrafficPolicy": traffic, "healthCheckNodePort": 32000}),
+            )
+        },
+    )
+}
+
+/// Whether each port of the NLB leads to every backend, whose group lets in its clients and its health checks.
+fn nlb_serves(world: &World, service: &Service) -> bool {
+    let spec = Spec::parse(service, &world.policy).unwrap();
+    let (Balancer::Network(wished), Some(network)) = (&spec.balancer, &world.seen.network) else { return false };
+    let is_open = |port: u16, range: &ipnet::IpNet| {
+        let covers = |rule: &Rule| {
+            rule.traffic.ports == Some((port.into(), port.into()))
+                && matches!(rule.source, Source::Range(it) if it.contains(range))
+        };
+        world.backends.group_ids().all(|id| world.seen.groups[id].rules.keys().any(covers))
+    };
+    let subnets = world.seen.subnets.iter().filter(|subnet| network.subnets.iter().any(|it| it.subnet == subnet.id));
+    let checkers: Vec<_> = subnets.filter_map(|subnet| subnet.range).collect();
+    wished.forwards.iter().all(|forward| {
+        let group = world.seen.group_behind(forward.listener.port).unwrap();
+        let check_port = group.check.as_ref().unwrap().port.unwrap_or(group.port);
+        group.targets.iter().map(|target| &target.instance).eq(&world.backends.running)
+            && spec.source_ranges.iter().all(|range| is_open(group.port, range))
+            && checkers.iter().all(|range| is_open(check_port, range))
     })
 }
 
@@ -86,6 +147,36 @@ proptest! {
     }
 
     #[test]
+    fn the_same_holds_for_an_nlb(
+        edits in prop::collection::vec((nlbs(), fleets(), fleets(), 0..20usize), 1..5),
+        (last, last_dies_after, deletion_dies_after) in (nlbs(), 0..20usize, 0..6usize),
+        mode in select(&["", "Managed"][..]),
+    ) {
+        let mut world = World::new();
+        world.policy.config.nlb_security_group_mode = mode.into();
+        for (service, fleet, later_fleet, dies_after) in &edits {
+            world.backends = fleet.clone();
+            let plan = world.ensure(service);
+            prop_assert_eq!(&plan.faults, &[]);
+            world.seen = world.seen.after(&plan.steps[..plan.steps.len().min(*dies_after)]);
+            world.take(&world.ensure(service));
+            prop_assert_eq!(world.adopt(service).steps, []);
+            prop_assert!(nlb_serves(&world, service));
+
+            let same_groups = world.backends.group_sets.keys().eq(later_fleet.group_sets.keys());
+            world.backends = later_fleet.clone();
+            world.take(&if same_groups { world.follow_nodes(service) } else { world.ensure(service) });
+            prop_assert_eq!(world.adopt(service).steps, []);
+            prop_assert!(nlb_serves(&world, service));
+        }
+        for (deletes, dies_after) in [(false, last_dies_after), (true, deletion_dies_after), (true, usize::MAX)] {
+            let steps = if deletes { world.delete(&last) } else { world.ensure(&last) }.steps;
+            world.seen = world.seen.after(&steps[..steps.len().min(dies_after)]);
+        }
+        prop_assert_eq!(world.seen, World::new().seen);
+    }
+
+    #[test]
     fn a_service_deleted_in_the_middle_of_an_edit_leaves_nothing(
         (first, second, dies_after) in (services(), services(), 0..12usize),
     ) {
@@ -108,11 +199,11 @@ proptest! {
 
     #[test]
     fn any_text_in_any_annotation_is_accepted_or_refused(
-        (annotation, text) in (select(crate::lb::annotations::ALL), ".{0,200}"),
+        (kind, annotation, text) in (select(&["", "nlb"][..]), select(crate::lb::annotations::ALL), ".{0,200}"),
     ) {
         let name = annotation.key.rsplit('/').next().unwrap().trim_start_matches("aws-load-balancer-");
         let world = World::new();
-        match Spec::parse(&service_with(&[(name, &text)], json!({})), &world.policy) {
+        match Spec::parse(&service_with(&[("type", kind), (name, &text)], json!({})), &world.policy) {
             Ok(spec) => drop(world.seen.after(&world.situation().ensure(&spec, super::Occasion::Edit).steps)),
             Err(faults) => prop_assert!(faults.to_string().contains(annotation.key), "{faults}"),
         }

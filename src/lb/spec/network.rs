@@ -110,7 +110,7 @@ fn forwards(service: &Service, policy: &Policy, reader: &mut Reader) -> Vec<Forw
     let pods_speak_tls = reader.raw(annotations::BACKEND_PROTOCOL) == Some("ssl");
     let (check, attributes) = (check(wish, &policy.config, reader), group_attributes(wish, reader));
     let forward = |port: &Port| {
-        let (node_port, certificate) = (port.node_port?, certificate_of(port));
+        let (node_port, certificate) = (port.node_port?, certificate_of(port).filter(|_| port.protocol != "UDP"));
         let (protocol, node_protocol) = match (&certificate, Protocol::parse(&port.protocol)) {
             (Some(_), _) if pods_speak_tls => (Protocol::Tls, Protocol::Tls),
             (Some(_), plain) => (Protocol::Tls, plain),

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::{Balancer, ClassicSpec, Spec};
 use crate::lb::fault::joined;
-use crate::lb::fixtures::{CERTIFICATE, NAME, policy, ports, service, service_with, tags};
+use crate::lb::fixtures::{CERTIFICATE, NAME, nlb_with, policy, ports, service, service_with, tags};
 
 fn parse(annotations: &[(&str, &str)]) -> Spec {
     Spec::parse(&service(annotations), &policy()).unwrap()
@@ -117,5 +117,72 @@ fn the_health_check_follows_the_service_then_the_annotations() {
         let service =
             service_with(annotations, json!({"externalTrafficPolicy": traffic, "healthCheckNodePort": 32000}));
         assert_eq!(Spec::parse(&service, &policy).unwrap().classic().health_check.target, target);
+    }
+}
+
+#[test]
+fn every_fault_of_an_nlb_is_reported_with_its_value() {
+    let annotations = [
+        ("extra-security-groups", ""),
+        ("load-balancer-source-ranges", "2001:db8::/32"),
+        ("eip-allocations", "eipalloc-1, eipalloc-2"),
+        ("private-ipv4-addresses", ""),
+        ("ssl-cert", "my-cert"),
+        ("access-log-enabled", "true"),
+        ("cross-zone-load-balancing-enabled", "yes"),
+        ("healthcheck-protocol", "ssl"),
+        ("healthcheck-port", "http"),
+        ("healthcheck-timeout", "5s"),
+        ("healthcheck-interval", ""),
+        ("target-group-attributes", "preserve_client_ip.enabled=false,stickiness.enabled=true"),
+        ("proxy-protocol", "only a Classic load balancer reads this"),
+    ];
+    let ports = ["TCP", "UDP", "SCTP"].map(|protocol| json!({"port": 53, "nodePort": 30053, "protocol": protocol}));
+    let mut policy = policy();
+    (policy.config.health_probe_mode, policy.config.nlb_security_group_mode) = ("shared".into(), "managed".into());
+    let faults = Spec::parse(&nlb_with(&annotations, json!({"ports": ports})), &policy).unwrap_err();
+    insta::assert_snapshot!(joined(&faults.0, "\n"));
+}
+
+#[test]
+fn an_nlbs_check_follows_the_service_then_the_annotations_then_the_shared_probe() {
+    let (port, https) = (("healthcheck-port", "traffic-port"), ("healthcheck-protocol", "https"));
+    for (traffic, mode, annotations, check) in [
+        ("Cluster", "", &[("healthcheck-path", "ignored")][..], "TCP every 30s, healthy after 3"),
+        ("Cluster", "", &[https], "HTTPS \"/\" every 30s"),
+        ("Cluster", "", &[https, ("healthcheck-path", "")], "HTTPS every 30s"),
+        ("Cluster", "Shared", &[https, port, ("healthcheck-interval", "10")], "HTTP:10256 \"/healthz\" every 10s"),
+        ("Local", "Shared", &[], "HTTP:32000 \"/healthz\" every 10s, healthy after 2, unhealthy after 2"),
+        ("Local", "", &[port, ("healthcheck-protocol", "tcp"), ("healthcheck-timeout", "0")], "TCP every 10s, healthy"),
+    ] {
+        let mut policy = policy();
+        policy.config.health_probe_mode = mode.into();
+        let service = nlb_with(annotations, json!({"externalTrafficPolicy": traffic, "healthCheckNodePort": 32000}));
+        let Balancer::Network(network) = Spec::parse(&service, &policy).unwrap().balancer else { unreachable!() };
+        let found = network.forwards[0].check.to_string();
+        assert!(found.starts_with(check), "{found} is not {check}");
+    }
+}
+
+#[test]
+fn an_edit_that_is_ignored_gives_a_warning() {
+    let (team, certificate) = (("additional-resource-tags", "team=a"), ("ssl-cert", CERTIFICATE));
+    let proxy = ("target-group-attributes", "proxy_protocol_v2.enabled=true");
+    for (kind, before, after, warning) in [
+        ("nlb", &[][..], &[team][..], "keep the tags they were made with"),
+        ("", &[team], &[], "tags that it no longer names stay"),
+        ("", &[certificate, ("ssl-negotiation-policy", "One")], &[certificate], "listeners keep their policy"),
+        ("nlb", &[proxy], &[], "keep their values"),
+        ("nlb", &[], &[("healthcheck-timeout", "5")], "keeps AWS's timeout"),
+    ] {
+        let [before, mut after] = [before, after].map(|it| service(&[it, &[("type", kind)]].concat()));
+        after.hostname = Some("published".into());
+        let warnings = |earlier| {
+            let mut spec = Spec::parse(&after, &policy()).unwrap();
+            spec.warn_of_ignored_edits(earlier, &after.wish);
+            joined(&spec.warnings, "\n")
+        };
+        assert!(warnings(Some(&*before.wish)).contains(warning), "{warning}");
+        assert_eq!(warnings(None), "");
     }
 }

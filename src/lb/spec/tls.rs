@@ -8,12 +8,9 @@ pub(super) fn certificates<'a>(wish: &Wish, reader: &mut Reader<'a>) -> impl Fn(
     let certificate = reader.text(annotations::CERTIFICATE);
     let tls_ports = reader.text(annotations::TLS_PORTS).filter(|ports| *ports != "*");
     // Items are not trimmed, as upstream has it: trimming would turn a plain port of an adopted Service to TLS.
-    let uses_tls = move |port: &Port| {
-        port.protocol != "UDP" && tls_ports.is_none_or(|items| items.split(',').any(|item| selects(item, port)))
-    };
+    let uses_tls = move |port: &Port| tls_ports.is_none_or(|items| items.split(',').any(|item| selects(item, port)));
     let hidden = |port: &Port| tls_ports.is_some_and(|items| items.split(',').any(|item| selects(item.trim(), port)));
-    if certificate.is_some() && wish.ports.iter().any(|port| port.protocol != "UDP" && !uses_tls(port) && hidden(port))
-    {
+    if certificate.is_some() && wish.ports.iter().any(|port| !uses_tls(port) && hidden(port)) {
         reader
             .warn(annotations::TLS_PORTS, "an item with a space selects no port and leaves it plain; remove the space");
     }
