@@ -12,6 +12,7 @@ pub mod lb;
 pub mod logging;
 pub mod machine;
 pub mod metrics;
+pub mod provider;
 pub mod rate;
 pub mod server;
 #[cfg(test)]

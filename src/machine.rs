@@ -19,6 +19,12 @@ impl InstanceId {
         Self::parse(name.split('.').next()?)
     }
 
+    /// Whether it has the shape that EC2 gives IDs, which a name such as `i-love-k8s` has not.
+    pub fn is_well_formed(&self) -> bool {
+        let digits = &self.0.as_bytes()[2..];
+        matches!(digits.len(), 8 | 17) && digits.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

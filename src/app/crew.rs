@@ -73,7 +73,7 @@ impl Crew {
             aws: self.aws.clone(),
             kube,
             watcher: self.kube.clone(),
-            nodes: self.nodes.clone(),
+            nodes: controllers::own_nodes(&self.nodes, &self.flags, &self.cluster),
             events,
             started: Arc::new(Notify::new()),
         }

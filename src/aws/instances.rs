@@ -1,9 +1,10 @@
 //! EC2 instances, cut down to what the controllers read.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use aws_sdk_ec2::operation::describe_instances::builders::DescribeInstancesFluentBuilder;
 use aws_sdk_ec2::types as sdk;
+use k8s_openapi::jiff::Timestamp;
 
 use super::{Aws, AwsError, all_pages, ec2_tags, filter, present};
 use crate::cluster::Tags;
@@ -21,12 +22,17 @@ pub struct Instance {
     pub id: InstanceId,
     pub state: InstanceState,
     pub instance_type: String,
+    /// `None` for a kind that is newer than this code.
+    pub capacity: Option<Capacity>,
+    /// When it was last started.
+    pub launched: Option<Timestamp>,
     pub zone: String,
     pub vpc: Option<String>,
     pub subnet: Option<String>,
     pub private_dns_name: Option<String>,
     pub public_dns_name: Option<String>,
     pub public_ip: Option<String>,
+    /// That of its primary interface.
     pub source_dest_check: bool,
     /// The IDs in the instance's own list, which are those of its primary interface.
     pub security_groups: Vec<String>,
@@ -40,7 +46,32 @@ pub struct Interface {
     pub id: String,
     pub device_index: Option<i32>,
     pub ipv4: Vec<Ipv4Addr>,
-    pub first_ipv6: Option<Ipv6Addr>,
+    pub primary_ipv4: Option<Ipv4Addr>,
+    pub ipv6: Vec<Ipv6Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capacity {
+    OnDemand,
+    Spot,
+    Block,
+}
+
+impl Capacity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OnDemand => "on-demand",
+            Self::Spot => "spot",
+            Self::Block => "capacity-block",
+        }
+    }
+
+    fn from_sdk(lifecycle: Option<sdk::InstanceLifecycleType>) -> Option<Self> {
+        match lifecycle.as_ref().map_or("", sdk::InstanceLifecycleType::as_str) {
+            "" | "scheduled" => Some(Self::OnDemand),
+            other => [Self::Spot, Self::Block].into_iter().find(|known| known.name() == other),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,8 +129,9 @@ impl Aws {
                 Ok(instances) => found.extend(instances),
                 Err(error) if !error.is(NOT_FOUND) && !error.is(MALFORMED) => return Err(error),
                 Err(_) if batch.len() == 1 => {}
-                Err(_) => found
-                    .extend(self.filter_instances("instance-id", batch.iter().map(InstanceId::as_str), None).await?),
+                Err(_) => {
+                    found.extend(self.filter_instances("instance-id", batch.iter().map(InstanceId::as_str), &[]).await?)
+                }
             }
         }
         Ok(found)
@@ -107,26 +139,35 @@ impl Aws {
 
     /// The instances that have one of these private DNS names and are not terminated, in any VPC of the region.
     pub async fn instances_by_dns_name(&self, names: &[&str]) -> Result<Vec<Instance>, AwsError> {
-        let live = InstanceState::KNOWN.into_iter().filter(|state| *state != InstanceState::Terminated);
-        let live = filter::exact("instance-state-name", live.map(InstanceState::name));
-        self.filter_instances("private-dns-name", names.iter().copied(), Some(live)).await
+        self.filter_instances("private-dns-name", names.iter().copied(), &[live()]).await
     }
 
-    pub async fn disable_source_dest_check(&self, id: &InstanceId) -> Result<(), AwsError> {
-        let off = sdk::AttributeBooleanValue::builder().value(false).build();
-        let request = self.ec2.modify_instance_attribute().instance_id(id.as_str()).source_dest_check(off);
-        self.call("ModifyInstanceAttribute", request.send()).await.map(drop)
+    /// The instances of the VPC that have one of these private addresses.
+    pub async fn instances_by_address(&self, vpc: &str, mut addresses: Vec<IpAddr>) -> Result<Vec<Instance>, AwsError> {
+        let (also, mut found) = ([live(), filter::exact("vpc-id", [vpc])], Vec::<Instance>::new());
+        for (name, is_ipv4) in [
+            ("private-ip-address", true),
+            ("network-interface.addresses.private-ip-address", true),
+            ("network-interface.ipv6-addresses.ipv6-address", false),
+        ] {
+            let values = Vec::from_iter(addresses.iter().filter(|ip| ip.is_ipv4() == is_ipv4).map(IpAddr::to_string));
+            found.extend(self.filter_instances(name, values.iter().map(String::as_str), &also).await?);
+            addresses.retain(|address| !found.iter().any(|instance| instance.has_address(*address)));
+        }
+        found.sort_by(|a, b| a.id.cmp(&b.id));
+        found.dedup_by(|a, b| a.id == b.id);
+        Ok(found)
     }
 
     async fn filter_instances(
         &self,
         name: &str,
         values: impl IntoIterator<Item = &str>,
-        also: Option<sdk::Filter>,
+        also: &[sdk::Filter],
     ) -> Result<Vec<Instance>, AwsError> {
         let mut found = Vec::new();
         for batch in filter::batches(name, values) {
-            let filters = [batch].into_iter().chain(also.clone()).collect();
+            let filters = [&[batch], also].concat();
             // Without the flag, filters miss the instances that an AWS service manages.
             let request = self.ec2.describe_instances().include_managed_resources(true).max_results(PAGE_SIZE);
             found.extend(self.describe_instances(request.set_filters(Some(filters))).await?);
@@ -148,8 +189,28 @@ impl Aws {
     }
 }
 
+fn live() -> sdk::Filter {
+    let states = InstanceState::KNOWN.into_iter().filter(|state| *state != InstanceState::Terminated);
+    filter::exact("instance-state-name", states.map(InstanceState::name))
+}
+
 impl Instance {
+    pub fn primary_interface(&self) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.device_index == Some(0))
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.interfaces.iter().any(|interface| match address {
+            IpAddr::V4(address) => interface.ipv4.contains(&address),
+            IpAddr::V6(address) => interface.ipv6.contains(&address),
+        })
+    }
+
     fn from_sdk(instance: sdk::Instance) -> Option<Self> {
+        let primary =
+            instance.network_interfaces().iter().find(|it| it.attachment().and_then(|it| it.device_index) == Some(0));
+        // The same setting, shown in two places.
+        let checks = [instance.source_dest_check, primary.and_then(|primary| primary.source_dest_check)];
         let in_use =
             |interface: &sdk::InstanceNetworkInterface| interface.status == Some(sdk::NetworkInterfaceStatus::InUse);
         let interfaces = instance.network_interfaces.into_iter().flatten().filter(in_use);
@@ -161,13 +222,15 @@ impl Instance {
             id: InstanceId::parse(instance.instance_id.as_deref()?)?,
             state: InstanceState::from_sdk(instance.state),
             instance_type: instance.instance_type.map(|kind| kind.as_str().to_owned()).unwrap_or_default(),
+            capacity: Capacity::from_sdk(instance.instance_lifecycle),
+            launched: instance.launch_time.and_then(|time| Timestamp::from_second(time.secs()).ok()),
             zone: instance.placement.and_then(|placement| placement.availability_zone).unwrap_or_default(),
             vpc: present(instance.vpc_id),
             subnet: present(instance.subnet_id),
             private_dns_name: present(instance.private_dns_name),
             public_dns_name: present(instance.public_dns_name),
             public_ip: present(instance.public_ip_address),
-            source_dest_check: instance.source_dest_check.unwrap_or(true),
+            source_dest_check: !checks.contains(&Some(false)),
             security_groups: instance.security_groups.into_iter().flatten().filter_map(|g| g.group_id).collect(),
             interfaces,
             tags: ec2_tags(instance.tags),
@@ -181,6 +244,8 @@ impl Instance {
             id: InstanceId::parse(id).unwrap(),
             state: InstanceState::Running,
             instance_type: "m5.large".into(),
+            capacity: Some(Capacity::OnDemand),
+            launched: None,
             zone: "us-west-2a".into(),
             vpc: Some("vpc-1".into()),
             subnet: Some("subnet-a".into()),
@@ -196,11 +261,19 @@ impl Instance {
 }
 
 impl Interface {
+    #[cfg(test)]
+    pub fn example() -> Self {
+        let ipv4 = vec![Ipv4Addr::new(10, 0, 0, 5), Ipv4Addr::new(10, 0, 0, 6)];
+        let ipv6 = vec!["2001:db8::5".parse().unwrap()];
+        Self { id: "eni-1".into(), device_index: Some(0), primary_ipv4: Some(ipv4[0]), ipv4, ipv6 }
+    }
+
     fn from_sdk(interface: sdk::InstanceNetworkInterface) -> Self {
         let ipv4 = interface.private_ip_addresses().iter().filter_map(|ip| ip.private_ip_address()?.parse().ok());
         Self {
             ipv4: ipv4.collect(),
-            first_ipv6: interface.ipv6_addresses().iter().find_map(|ip| ip.ipv6_address()?.parse().ok()),
+            primary_ipv4: interface.private_ip_address().and_then(|ip| ip.parse().ok()),
+            ipv6: interface.ipv6_addresses().iter().filter_map(|ip| ip.ipv6_address()?.parse().ok()).collect(),
             device_index: interface.attachment().and_then(|attachment| attachment.device_index),
             id: interface.network_interface_id.unwrap_or_default(),
         }

@@ -3,9 +3,10 @@
 mod elb;
 mod elbv2;
 mod error;
-mod fargate;
+
 mod filter;
 mod instances;
+mod interfaces;
 mod metering;
 mod pacing;
 mod route_tables;
@@ -24,9 +25,10 @@ use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 pub use self::elb::{DESCRIBE_TAGS, SET_CERTIFICATE};
 pub use self::elbv2::DESCRIBE_TARGET_GROUPS;
 pub use self::error::{AwsError, ErrorKind};
-pub use self::fargate::FargateInterface;
-pub use self::instances::{INSTANCES_PER_CALL, Instance, InstanceState, Interface};
-pub use self::route_tables::{Route, RouteTable};
+
+pub use self::instances::{Capacity, INSTANCES_PER_CALL, Instance, InstanceState, Interface};
+pub use self::interfaces::FargateInterface;
+pub use self::route_tables::{Route, RouteTable, Target};
 pub use self::topology::TOPOLOGIES_PER_CALL;
 pub use self::zones::Zone;
 

@@ -1,6 +1,7 @@
 //! VPC route tables and their routes.
 
-use aws_sdk_ec2::operation::describe_route_tables::builders::DescribeRouteTablesFluentBuilder;
+use std::fmt;
+
 use aws_sdk_ec2::types as sdk;
 use ipnet::IpNet;
 
@@ -28,13 +29,45 @@ pub struct RouteTable {
 pub struct Route {
     pub destination: IpNet,
     pub instance: Option<InstanceId>,
+    pub interface: Option<String>,
     /// Its target is stopped or gone.
     pub blackhole: bool,
 }
 
+/// EC2 takes a bare instance only while that has a single interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub instance: InstanceId,
+    pub interface: Option<String>,
+}
+
+impl Target {
+    /// The route that leading `destination` here makes.
+    pub fn route(&self, destination: IpNet) -> Route {
+        Route {
+            destination,
+            instance: Some(self.instance.clone()),
+            interface: self.interface.clone(),
+            blackhole: false,
+        }
+    }
+
+    fn bare_instance(&self) -> Option<String> {
+        self.interface.is_none().then(|| self.instance.to_string())
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.instance)?;
+        self.interface.iter().try_for_each(|interface| write!(f, " ({interface})"))
+    }
+}
+
 impl Aws {
+    /// An unknown ID is left out, and costs the others nothing.
     pub async fn route_tables_by_id(&self, ids: &[String]) -> Result<Vec<RouteTable>, AwsError> {
-        self.describe_route_tables(self.ec2.describe_route_tables().set_route_table_ids(Some(ids.to_vec()))).await
+        self.filter_route_tables(filter::exact("route-table-id", ids)).await
     }
 
     pub async fn route_tables_of_vpc(&self, vpc: &str) -> Result<Vec<RouteTable>, AwsError> {
@@ -48,11 +81,39 @@ impl Aws {
         Ok(tables)
     }
 
-    pub async fn create_route(&self, table: &str, destination: IpNet, target: &InstanceId) -> Result<(), AwsError> {
+    pub async fn create_route(&self, table: &str, destination: IpNet, target: &Target) -> Result<(), AwsError> {
         let (ipv4, ipv6) = by_family(destination);
-        let request = self.ec2.create_route().route_table_id(table).instance_id(target.as_str());
+        let request = self
+            .ec2
+            .create_route()
+            .route_table_id(table)
+            .set_instance_id(target.bare_instance())
+            .set_network_interface_id(target.interface.clone());
         let request = request.set_destination_cidr_block(ipv4).set_destination_ipv6_cidr_block(ipv6);
         self.call("CreateRoute", request.send()).await.map(drop)
+    }
+
+    pub async fn replace_route(&self, table: &str, destination: IpNet, target: &Target) -> Result<(), AwsError> {
+        let (ipv4, ipv6) = by_family(destination);
+        let request = self
+            .ec2
+            .replace_route()
+            .route_table_id(table)
+            .set_instance_id(target.bare_instance())
+            .set_network_interface_id(target.interface.clone());
+        let request = request.set_destination_cidr_block(ipv4).set_destination_ipv6_cidr_block(ipv6);
+        self.call("ReplaceRoute", request.send()).await.map(drop)
+    }
+
+    pub async fn disable_source_dest_check(&self, target: &Target) -> Result<(), AwsError> {
+        let off = sdk::AttributeBooleanValue::builder().value(false).build();
+        if let Some(interface) = &target.interface {
+            let request = self.ec2.modify_network_interface_attribute().network_interface_id(interface);
+            self.call("ModifyNetworkInterfaceAttribute", request.source_dest_check(off).send()).await.map(drop)
+        } else {
+            let request = self.ec2.modify_instance_attribute().instance_id(target.instance.as_str());
+            self.call("ModifyInstanceAttribute", request.source_dest_check(off).send()).await.map(drop)
+        }
     }
 
     /// A route that is already gone counts as deleted.
@@ -67,13 +128,7 @@ impl Aws {
     }
 
     async fn filter_route_tables(&self, filter: sdk::Filter) -> Result<Vec<RouteTable>, AwsError> {
-        self.describe_route_tables(self.ec2.describe_route_tables().filters(filter).max_results(PAGE_SIZE)).await
-    }
-
-    async fn describe_route_tables(
-        &self,
-        request: DescribeRouteTablesFluentBuilder,
-    ) -> Result<Vec<RouteTable>, AwsError> {
+        let request = self.ec2.describe_route_tables().filters(filter).max_results(PAGE_SIZE);
         let tables = all_pages(|token| {
             let page = self.call("DescribeRouteTables", request.clone().set_next_token(token).send());
             async {
@@ -117,6 +172,7 @@ impl Route {
         Some(Self {
             destination: destination.parse().ok()?,
             instance: route.instance_id.as_deref().and_then(InstanceId::parse),
+            interface: present(route.network_interface_id),
             blackhole: route.state == Some(sdk::RouteState::Blackhole),
         })
     }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+use self::resolve::Resolved;
 use crate::aws::Aws;
 use crate::cluster::Cluster;
 use crate::config::{CloudConfig, Flags};
@@ -18,6 +19,7 @@ use crate::k8s::client::Kube;
 use crate::k8s::events::Recorder;
 use crate::k8s::node::Node;
 use crate::k8s::watch::Store;
+use crate::provider::Policy;
 
 /// What one controller works with.
 #[derive(Clone)]
@@ -30,13 +32,27 @@ pub struct Context {
     pub kube: Kube,
     /// For lists and watches, which always use the process's identity.
     pub watcher: Kube,
-    /// Already filled.
+    /// Already filled, and without those that the provider leaves alone.
     pub nodes: Store<Node>,
     pub events: Recorder,
     pub(crate) started: Arc<Notify>,
 }
 
+pub fn own_nodes(all: &Store<Node>, flags: &Flags, cluster: &Cluster) -> Store<Node> {
+    let (spares_foreign, region) = (flags.cloud_provider.policy().nodes.spares_foreign, cluster.region.clone());
+    all.filtered(move |node| !(spares_foreign && node.is_foreign(&region)))
+}
+
 impl Context {
+    pub fn policy(&self) -> &'static Policy {
+        self.flags.cloud_provider.policy()
+    }
+
+    /// One answer for each Node, in their order.
+    async fn resolve(&self, nodes: &[Arc<Node>]) -> Vec<Resolved> {
+        resolve::resolve(&self.aws, &self.cluster, &self.policy().nodes, nodes).await
+    }
+
     /// Each controller calls this once, when its caches are filled.
     pub fn started(&self) {
         self.started.notify_one();

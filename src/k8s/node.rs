@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::events::Subject;
 use super::labels::Labels;
 use super::watch::Object;
-use crate::machine::{InstanceId, ProviderId};
+use crate::machine::{InstanceId, ProviderId, ProviderIdError};
 
 pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+const MANAGED_LABEL: &str = "aws-ccm/managed";
 pub const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -103,6 +104,20 @@ impl Node {
         self.valid_provider_id()?.machine.instance()
     }
 
+    /// The instance ID that it is named by.
+    pub fn id_in_name(&self) -> Option<InstanceId> {
+        InstanceId::from_node_name(&self.name).filter(InstanceId::is_well_formed)
+    }
+
+    /// Whether it says, by label or providerID, that it is no business of this region's controller.
+    pub fn is_foreign(&self, region: &str) -> bool {
+        let by_provider_id = |text| match ProviderId::parse(text) {
+            Ok(id) => id.is_outside(region),
+            Err(error) => matches!(error, ProviderIdError::OtherCloud(_)),
+        };
+        self.labels.get(MANAGED_LABEL) == Some("false") || self.provider_id.as_deref().is_some_and(by_provider_id)
+    }
+
     pub fn is_outside(&self, region: &str) -> bool {
         self.valid_provider_id().is_some_and(|id| id.is_outside(region))
     }
@@ -141,6 +156,12 @@ impl Object for Node {
 
     fn resource_version(&self) -> &str {
         &self.resource_version
+    }
+}
+
+impl Address {
+    pub fn is_ip(&self) -> bool {
+        matches!(self.kind, AddressKind::InternalIP | AddressKind::ExternalIP)
     }
 }
 

@@ -32,7 +32,12 @@ pub trait Object: DeserializeOwned + Debug + Send + Sync + 'static {
 
 type Subscriber<T> = Box<dyn Fn(Option<&T>, Option<&T>) + Send + Sync>;
 
-pub struct Store<T>(Arc<Shared<T>>);
+type Filter<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
+
+pub struct Store<T> {
+    shared: Arc<Shared<T>>,
+    filter: Option<Filter<T>>,
+}
 
 struct Shared<T> {
     objects: RwLock<BTreeMap<Arc<str>, Arc<T>>>,
@@ -42,38 +47,58 @@ struct Shared<T> {
 
 impl<T> Clone for Store<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { shared: self.shared.clone(), filter: self.filter.clone() }
     }
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self(Arc::new(Shared { objects: RwLock::default(), subscribers: Mutex::default(), filled: Default::default() }))
+        let shared = Shared { objects: RwLock::default(), subscribers: Mutex::default(), filled: Default::default() };
+        Self { shared: Arc::new(shared), filter: None }
     }
 }
 
 impl<T: Object> Store<T> {
+    /// A view of the same objects in which those that `admit` refuses do not exist.
+    pub fn filtered(&self, admit: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        Self { shared: self.shared.clone(), filter: Some(Arc::new(admit)) }
+    }
+
+    pub fn unfiltered(&self) -> Self {
+        Self { shared: self.shared.clone(), filter: None }
+    }
+
+    pub fn admits(&self, object: &T) -> bool {
+        self.filter.as_ref().is_none_or(|admit| admit(object))
+    }
+
     pub fn get(&self, key: &str) -> Option<Arc<T>> {
-        self.0.objects.read().get(key).cloned()
+        self.shared.objects.read().get(key).filter(|object| self.admits(object)).cloned()
     }
 
     /// In the order of their keys.
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.0.objects.read().values().cloned().collect()
+        self.shared.objects.read().values().filter(|object| self.admits(object)).cloned().collect()
     }
 
     /// Until this returns, an absent object may merely not have been listed yet.
     pub async fn filled(&self) {
         // The sender lives as long as `self`, so this cannot fail.
-        let _ = self.0.filled.subscribe().wait_for(|filled| *filled).await;
+        let _ = self.shared.filled.subscribe().wait_for(|filled| *filled).await;
     }
 
     /// Calls `subscriber(old, new)` for every object there is, as an addition, and then for each change, once the
     /// store shows it. A deletion that only a new listing reveals counts too. `old` and `new` may differ in UID.
     pub fn on_change(&self, subscriber: impl Fn(Option<&T>, Option<&T>) + Send + Sync + 'static) {
-        let mut subscribers = self.0.subscribers.lock();
+        let mut subscribers = self.shared.subscribers.lock();
         self.all().iter().for_each(|object| subscriber(None, Some(object)));
-        subscribers.push(Box::new(subscriber));
+        let filter = self.filter.clone();
+        subscribers.push(Box::new(move |old, new| {
+            let [old, new] = [old, new].map(|object| object.filter(|it| filter.as_ref().is_none_or(|admit| admit(it))));
+            if old.is_some() || new.is_some() {
+                subscriber(old, new);
+            }
+        }));
     }
 
     /// Keeps the store up to date for ever.
@@ -109,18 +134,19 @@ impl<T: Object> Store<T> {
             }
             watcher::Event::InitDone => {
                 let listed = std::mem::take(listed);
-                let gone = Vec::from_iter(self.0.objects.read().keys().filter(|key| !listed.contains(*key)).cloned());
+                let gone =
+                    Vec::from_iter(self.shared.objects.read().keys().filter(|key| !listed.contains(*key)).cloned());
                 gone.into_iter().for_each(|key| self.set(key, None));
-                self.0.filled.send_replace(true);
+                self.shared.filled.send_replace(true);
             }
         }
     }
 
     fn set(&self, key: Arc<str>, new: Option<Arc<T>>) {
-        let subscribers = self.0.subscribers.lock();
+        let subscribers = self.shared.subscribers.lock();
         let old = match &new {
-            Some(object) => self.0.objects.write().insert(key, object.clone()),
-            None => self.0.objects.write().remove(&key),
+            Some(object) => self.shared.objects.write().insert(key, object.clone()),
+            None => self.shared.objects.write().remove(&key),
         };
         if old.as_deref().map(T::resource_version) != new.as_deref().map(T::resource_version) {
             subscribers.iter().for_each(|subscriber| subscriber(old.as_deref(), new.as_deref()));

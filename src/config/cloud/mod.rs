@@ -8,6 +8,7 @@ mod reference;
 mod tests;
 mod v1;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -83,12 +84,23 @@ pub struct NodeConfig {
     pub ip_families: Vec<IpFamily>,
     /// Instance types whose Nodes must not be initialised without their topology labels.
     pub topology_critical_types: Regex,
+    /// A Node that is not named by its instance ID is refused, where otherwise it is warned.
+    pub enforce_instance_id_names: bool,
+    pub secondary_addresses: bool,
+    /// From the key of an instance's tag to the key of a label.
+    pub labels_from_tags: BTreeMap<String, String>,
 }
 
 impl Default for NodeConfig {
     fn default() -> Self {
         let types = Regex::new(r"^(hpc|trn|p)[0-9]+[a-z]*(-[a-z0-9]+)?(\.[0-9a-z]*)$").expect("a valid pattern");
-        Self { ip_families: vec![IpFamily::V4], topology_critical_types: types }
+        Self {
+            ip_families: vec![IpFamily::V4],
+            topology_critical_types: types,
+            enforce_instance_id_names: false,
+            secondary_addresses: false,
+            labels_from_tags: BTreeMap::new(),
+        }
     }
 }
 

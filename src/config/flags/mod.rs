@@ -15,7 +15,6 @@ mod version;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -30,6 +29,7 @@ pub use self::value::List;
 use self::value::{boolean, duration, integer, list, path, period, rate, workers};
 use self::version::Version;
 use super::Controller;
+use crate::provider::Provider;
 
 /// A boolean that may be given a value. Under its own name, clap would make it a flag that takes none.
 type Switch = bool;
@@ -39,7 +39,7 @@ type Switch = bool;
 #[command(args_override_self = true, max_term_width = 120)]
 #[command(after_help = "The other flags of kubernetes/cloud-provider-aws are accepted, and ignored with a warning.")]
 pub struct Flags {
-    /// The provider to run: aws
+    /// The provider to run: aws, which is a drop-in for kubernetes/cloud-provider-aws, or aws/v2
     #[arg(long, value_name = "NAME", value_parser = Provider::parse)]
     pub cloud_provider: Provider,
 
@@ -177,28 +177,6 @@ pub struct ServiceFlags {
 pub enum LogFormat {
     Text,
     Json,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provider {
-    Aws,
-}
-
-impl Provider {
-    fn parse(name: &str) -> Result<Self, &'static str> {
-        match name {
-            "aws" => Ok(Self::Aws),
-            _ => Err("the only provider in this version is aws"),
-        }
-    }
-}
-
-impl fmt::Display for Provider {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Aws => "aws",
-        })
-    }
 }
 
 impl Flags {

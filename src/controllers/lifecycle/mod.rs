@@ -10,9 +10,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use self::absence::Absences;
-use self::plan::{SHUTDOWN_TAINT, Step};
+use self::plan::{Rules, SHUTDOWN_TAINT, Step};
 use super::Context;
-use super::resolve::{Unresolved, resolve};
+use super::resolve::Unresolved;
 use crate::k8s::client::{KubeError, Patch};
 use crate::k8s::node::{Node, Taint};
 
@@ -33,13 +33,15 @@ async fn observe_and_plan(ctx: &Context, absences: &mut Absences) -> Vec<(Arc<No
     let (ready, unready): (Vec<_>, Vec<_>) = ctx.nodes.all().into_iter().partition(|n| n.ready);
     let mut steps = Vec::from_iter(ready.into_iter().filter_map(|node| plan::for_ready(&node).map(|s| (node, s))));
 
-    let seen = resolve(&ctx.aws, &ctx.cluster, &unready).await;
+    let seen = ctx.resolve(&unready).await;
     if let Some(Err(error)) = seen.iter().find(|answer| matches!(answer, Err(Unresolved::Aws(_)))) {
         tracing::warn!(%error, "Could not look up the instances of some unready Nodes");
     }
+    let rules =
+        Rules { region: &ctx.cluster.region, grace: ctx.flags.nodes.node_not_found_grace, policy: &ctx.policy().nodes };
     let mut suspects = Vec::new();
     for (node, seen) in unready.into_iter().zip(seen) {
-        match plan::for_unready(&node, &seen, &ctx.cluster, ctx.flags.nodes.node_not_found_grace, Timestamp::now()) {
+        match plan::for_unready(&node, &seen, &rules, Timestamp::now()) {
             Some(Step::DeleteAbsent(id)) => suspects.push((node, id)),
             Some(step) => steps.push((node, step)),
             None => {}

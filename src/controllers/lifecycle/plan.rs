@@ -6,10 +6,11 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::aws::InstanceState;
-use crate::cluster::Cluster;
+
 use crate::controllers::resolve::{Machine, Resolved, Unresolved};
 use crate::k8s::node::Node;
 use crate::machine::{InstanceId, MachineId};
+use crate::provider::NodePolicy;
 
 pub const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
@@ -22,11 +23,17 @@ pub enum Step {
     DeleteAbsent(MachineId),
 }
 
+pub struct Rules<'a> {
+    pub region: &'a str,
+    pub grace: Duration,
+    pub policy: &'a NodePolicy,
+}
+
 pub fn for_ready(node: &Node) -> Option<Step> {
     node.has_taint(SHUTDOWN_TAINT).then_some(Step::Untaint)
 }
 
-pub fn for_unready(node: &Node, seen: &Resolved, cluster: &Cluster, grace: Duration, now: Timestamp) -> Option<Step> {
+pub fn for_unready(node: &Node, seen: &Resolved, rules: &Rules, now: Timestamp) -> Option<Step> {
     match seen {
         Ok(Machine::Instance(instance)) => match instance.state {
             InstanceState::Terminated => Some(Step::DeleteTerminated(instance.id.clone())),
@@ -34,10 +41,10 @@ pub fn for_unready(node: &Node, seen: &Resolved, cluster: &Cluster, grace: Durat
             _ => None,
         },
         Err(Unresolved::UnknownId { id, .. }) => {
-            // A name that merely looks like an ID proves nothing.
-            let findable = node.provider_id.is_some() && !node.is_outside(&cluster.region);
+            let identified = node.provider_id.is_some() || rules.policy.named_by_instance_id;
+            let findable = identified && !node.is_outside(rules.region);
             // EC2 can deny an instance launched moments ago, which is just when its Node is not yet Ready.
-            let past_grace = Duration::try_from(now.duration_since(node.created)).is_ok_and(|age| age > grace);
+            let past_grace = Duration::try_from(now.duration_since(node.created)).is_ok_and(|age| age > rules.grace);
             (past_grace && findable).then(|| Step::DeleteAbsent(id.clone()))
         }
         Ok(Machine::Fargate(_)) | Err(_) => None,
@@ -67,7 +74,8 @@ mod tests {
         let metadata = json!({"creationTimestamp": "1970-01-01T00:00:00Z"});
         let node = Node::example(json!({"metadata": metadata, "spec": {"providerID": provider_id}}));
         let now = Timestamp::from_second(minutes_old * 60).unwrap();
-        for_unready(&node, &seen, &Cluster::example(), Duration::from_secs(300), now)
+        let policy = &crate::provider::Provider::V1.policy().nodes;
+        for_unready(&node, &seen, &Rules { region: "us-west-2", grace: Duration::from_secs(300), policy }, now)
     }
 
     fn id() -> InstanceId {

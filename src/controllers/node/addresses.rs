@@ -1,7 +1,8 @@
 //! What a Node's `status.addresses` should be.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
+use super::plan::Rules;
 use crate::aws::{FargateInterface, Instance};
 use crate::config::IpFamily;
 use crate::controllers::resolve::Machine;
@@ -22,25 +23,42 @@ pub enum NodeIpError {
 }
 
 /// The wanted list, which is the present one when EC2 has nothing to offer.
-pub fn wanted(node: &Node, machine: &Machine, families: &[IpFamily]) -> Result<Vec<Address>, NodeIpError> {
+pub fn wanted(node: &Node, machine: &Machine, rules: Rules) -> Result<Vec<Address>, NodeIpError> {
+    let given = node.provided_ip.as_deref().map(parse_node_ips).transpose()?.unwrap_or_default();
+    let all = rules.policy.lists_secondary_addresses || rules.config.secondary_addresses;
     let mut addresses = Vec::new();
-    for family in families {
+    for family in &rules.config.ip_families {
         match (machine, family) {
-            (Machine::Instance(instance), IpFamily::V4) => addresses.extend(ipv4_block(instance)),
+            (Machine::Instance(instance), IpFamily::V4) => {
+                for interface in &instance.interfaces {
+                    let is_listed =
+                        |ip: Ipv4Addr| all || interface.primary_ipv4 == Some(ip) || given.contains(&ip.into());
+                    addresses.extend(interface.ipv4.iter().filter(|ip| is_listed(**ip)).map(internal));
+                }
+                addresses
+                    .extend(entry(AddressKind::ExternalIP, &instance.public_ip).into_iter().chain(names(instance)));
+            }
             (Machine::Instance(instance), IpFamily::V6) => {
-                addresses.extend(instance.interfaces.iter().filter_map(|i| i.first_ipv6).map(internal));
+                addresses.extend(instance.interfaces.iter().filter_map(|it| it.ipv6.first()).map(internal));
             }
             (Machine::Fargate(interface), _) => addresses.extend(fargate_block(interface, *family)),
         }
     }
-    let is_hostname = |address: &&Address| address.kind == AddressKind::Hostname;
     let offered = !addresses.is_empty();
+    let is_hostname = |address: &&Address| address.kind == AddressKind::Hostname;
     if !addresses.iter().any(|address| is_hostname(&address)) {
         addresses.extend(node.addresses.iter().filter(is_hostname).cloned());
     }
-    if let Some(given) = &node.provided_ip {
-        addresses = prefer(addresses, &parse_node_ips(given)?)?;
+    for name in machine.instance().filter(|_| rules.policy.always_lists_names).into_iter().flat_map(names) {
+        if addresses.iter().all(|address| address.kind != name.kind) {
+            addresses.push(name);
+        }
     }
+    // The host name keeps one place, whether it is ours or already the Node's, so that a second pass changes nothing.
+    if rules.policy.always_lists_names && !rules.config.ip_families.contains(&IpFamily::V4) {
+        addresses.sort_by_key(|address| is_hostname(&address));
+    }
+    let addresses = prefer(addresses, &given)?;
     Ok(if offered { addresses } else { node.addresses.to_vec() })
 }
 
@@ -48,15 +66,17 @@ fn internal(ip: impl ToString) -> Address {
     Address { kind: AddressKind::InternalIP, address: ip.to_string().into() }
 }
 
-fn ipv4_block(instance: &Instance) -> impl Iterator<Item = Address> {
-    let others = [
-        (AddressKind::ExternalIP, &instance.public_ip),
-        (AddressKind::InternalDNS, &instance.private_dns_name),
-        (AddressKind::Hostname, &instance.private_dns_name),
-        (AddressKind::ExternalDNS, &instance.public_dns_name),
+fn entry(kind: AddressKind, text: &Option<String>) -> Option<Address> {
+    Some(Address { kind, address: text.as_deref()?.into() })
+}
+
+fn names(instance: &Instance) -> impl Iterator<Item = Address> {
+    let names = [
+        entry(AddressKind::InternalDNS, &instance.private_dns_name),
+        entry(AddressKind::Hostname, &instance.private_dns_name),
+        entry(AddressKind::ExternalDNS, &instance.public_dns_name),
     ];
-    let others = others.into_iter().filter_map(|(kind, text)| Some(Address { kind, address: text.as_deref()?.into() }));
-    instance.interfaces.iter().flat_map(|interface| &interface.ipv4).map(internal).chain(others)
+    names.into_iter().flatten()
 }
 
 fn fargate_block(interface: &FargateInterface, family: IpFamily) -> impl Iterator<Item = Address> {
@@ -64,8 +84,8 @@ fn fargate_block(interface: &FargateInterface, family: IpFamily) -> impl Iterato
         IpFamily::V4 => interface.primary_ip.as_ref().map(internal),
         IpFamily::V6 => interface.first_ipv6.map(internal),
     };
-    let name = interface.private_dns_name.as_deref().filter(|_| ip.is_some());
-    ip.into_iter().chain(name.map(|name| Address { kind: AddressKind::InternalDNS, address: name.into() }))
+    let name = entry(AddressKind::InternalDNS, &interface.private_dns_name).filter(|_| ip.is_some());
+    ip.into_iter().chain(name)
 }
 
 fn parse_node_ips(text: &str) -> Result<Vec<IpAddr>, NodeIpError> {
@@ -102,16 +122,13 @@ mod tests {
 
     use super::*;
     use crate::aws::Interface;
+    use crate::cluster::Cluster;
+    use crate::config::NodeConfig;
+    use crate::provider::Provider;
 
     fn instance() -> Instance {
-        let interface = Interface {
-            id: "eni-1".into(),
-            device_index: Some(0),
-            ipv4: vec!["10.0.0.5".parse().unwrap(), "10.0.0.6".parse().unwrap()],
-            first_ipv6: "2001:db8::5".parse().ok(),
-        };
         Instance {
-            interfaces: vec![interface],
+            interfaces: vec![Interface::example()],
             public_ip: Some("198.51.100.7".into()),
             private_dns_name: Some("name".into()),
             ..Instance::example("i-1")
@@ -119,11 +136,22 @@ mod tests {
     }
 
     fn addresses(instance: &Instance, families: &[IpFamily], node_ip: Option<&str>) -> Result<String, NodeIpError> {
+        addresses_under(Provider::V1, instance, families, node_ip)
+    }
+
+    fn addresses_under(
+        provider: Provider,
+        instance: &Instance,
+        families: &[IpFamily],
+        node_ip: Option<&str>,
+    ) -> Result<String, NodeIpError> {
+        let config = NodeConfig { ip_families: families.to_vec(), ..Default::default() };
+        let rules = Rules { cluster: &Cluster::example(), config: &config, policy: &provider.policy().nodes };
         let node = Node::example(json!({
             "metadata": {"annotations": {"alpha.kubernetes.io/provided-node-ip": node_ip}},
             "status": {"addresses": [{"type": "InternalIP", "address": "old"}, {"type": "Hostname", "address": "host"}]},
         }));
-        Ok(Vec::from_iter(wanted(&node, &instance.clone().into(), families)?.into_iter().map(|entry| entry.address))
+        Ok(Vec::from_iter(wanted(&node, &instance.clone().into(), rules)?.into_iter().map(|entry| entry.address))
             .join(" "))
     }
 
@@ -139,6 +167,18 @@ mod tests {
             (&[V4], Some("198.51.100.7"), "198.51.100.7 10.0.0.5 10.0.0.6 name name"),
         ] {
             assert_eq!(addresses(&instance(), families, node_ip).unwrap(), expected, "{families:?} {node_ip:?}");
+        }
+    }
+
+    #[test]
+    fn v2_lists_a_secondary_address_only_on_request_and_names_in_any_family() {
+        for (families, node_ip, expected) in [
+            (&[V4][..], None, "10.0.0.5 198.51.100.7 name name"),
+            (&[V4], Some("10.0.0.6"), "10.0.0.6 198.51.100.7 name name"),
+            (&[V4], Some("198.51.100.7"), "198.51.100.7 10.0.0.5 name name"),
+            (&[V6], None, "2001:db8::5 name host"),
+        ] {
+            assert_eq!(addresses_under(Provider::V2, &instance(), families, node_ip).unwrap(), expected);
         }
     }
 

@@ -1,32 +1,46 @@
-//! Writes a planned step to a Node.
+//! Writes planned steps to a Node.
 
 use serde_json::json;
 
 use super::plan::Step;
 use crate::k8s::client::{Kube, KubeError, Patch};
 use crate::k8s::node::{Node, UNINITIALIZED_TAINT};
+use crate::metrics;
 
-pub async fn apply(kube: &Kube, node: &Node, step: &Step) -> Result<(), KubeError> {
-    let (path, patch) = match step {
-        Step::Initialise { provider_id, labels } => {
-            let mut patch = json!({
-                "metadata": {"resourceVersion": node.resource_version, "labels": labels},
-                "spec": {"taints": node.taints_without(UNINITIALIZED_TAINT)},
-            });
-            if let Some(id) = provider_id {
-                patch["spec"]["providerID"] = json!(id);
+pub struct Interrupted {
+    /// How many steps had landed.
+    pub done: usize,
+    pub error: KubeError,
+}
+
+pub async fn apply(kube: &Kube, node: &Node, steps: &[Step]) -> Result<(), Interrupted> {
+    // Each write vouches that nobody else has written since we read the Node, and so hands that on to the next.
+    let mut version = node.resource_version.to_string();
+    for (done, step) in steps.iter().enumerate() {
+        let (path, mut patch) = match step {
+            Step::Initialise { provider_id, labels } => {
+                let taints = node.taints_without(UNINITIALIZED_TAINT);
+                let mut patch = json!({"metadata": {"labels": labels}, "spec": {"taints": taints}});
+                if let Some(id) = provider_id {
+                    patch["spec"]["providerID"] = json!(id);
+                }
+                (node.path(), patch)
             }
-            (node.path(), patch)
+            Step::SetLabels(labels) => (node.path(), json!({"metadata": {"labels": labels}})),
+            // A strategic patch would merge the entries by type.
+            Step::SetAddresses(addresses) => (node.status_path(), json!({"status": {"addresses": addresses}})),
+        };
+        // The addresses are ours alone, so the kubelet's heartbeats need not make a last write of them fail.
+        if matches!(steps[done..], [Step::SetAddresses(_)]) {
+            patch["metadata"]["uid"] = json!(node.uid);
+        } else {
+            patch["metadata"]["resourceVersion"] = json!(version);
         }
-        Step::SetLabels(labels) => {
-            (node.path(), json!({"metadata": {"resourceVersion": node.resource_version, "labels": labels}}))
+        version = kube.patch(&path, Patch::Merge(patch)).await.map_err(|error| Interrupted { done, error })?;
+        tracing::debug!(node = &*node.name, %step, "Patched the Node");
+        if matches!(step, Step::Initialise { .. }) {
+            metrics::observe_age(&metrics::TAINT_REMOVAL_DELAY, node.created);
         }
-        // A strategic patch would merge the entries by type. The list is ours alone, so the UID is guard enough.
-        Step::SetAddresses(addresses) => {
-            (node.status_path(), json!({"metadata": {"uid": node.uid}, "status": {"addresses": addresses}}))
-        }
-    };
-    kube.patch(&path, Patch::Merge(patch)).await?;
-    tracing::debug!(node = &*node.name, %step, "Patched the Node");
+    }
     Ok(())
 }

@@ -2,6 +2,8 @@
 
 mod addresses;
 mod apply;
+mod identity;
+mod labels;
 mod placement;
 mod plan;
 mod refresh;
@@ -12,11 +14,12 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::sync::{Notify, Semaphore};
 
-use self::apply::apply;
+use self::apply::{Interrupted, apply};
+use self::identity::IdentityError;
 use self::placement::Placements;
-use self::plan::{Placement, Step};
+use self::plan::{Placement, Refusal, Rules, Step};
 use super::Context;
-use super::resolve::{Machine, Unresolved, resolve};
+use super::resolve::{Machine, Unresolved};
 use crate::aws::INSTANCES_PER_CALL;
 use crate::k8s::client::KubeError;
 use crate::k8s::node::Node;
@@ -58,6 +61,16 @@ pub async fn run(ctx: Context) {
     };
     let workers = join_all((0..CONCURRENT_BATCHES).map(|_| controller.work()));
     tokio::join!(workers, refresh::run(&ctx, &controller.refresh_soon));
+}
+
+fn rules(ctx: &Context) -> Rules<'_> {
+    Rules { cluster: &ctx.cluster, config: &ctx.config.nodes, policy: &ctx.policy().nodes }
+}
+
+fn warn_of_skipped_tags(ctx: &Context, node: &Node, machine: &Machine) {
+    for skipped in labels::skipped_tags(machine, rules(ctx)) {
+        ctx.events.warning(node.subject(), "InvalidLabelValue", format!("Node {}: {skipped}", node.name));
+    }
 }
 
 /// Heartbeats and other changes that cannot alter the outcome cost nothing.
@@ -105,7 +118,7 @@ impl Controller<'_> {
     async fn initialise_all(&self, nodes: Vec<Arc<Node>>) {
         let ctx = self.ctx;
         let mut found = Vec::new();
-        for (resolved, node) in resolve(&ctx.aws, &ctx.cluster, &nodes).await.into_iter().zip(nodes) {
+        for (resolved, node) in ctx.resolve(&nodes).await.into_iter().zip(nodes) {
             match resolved {
                 Ok(machine) => found.push((node, machine)),
                 Err(error) => {
@@ -143,12 +156,18 @@ impl Controller<'_> {
         let ctx = self.ctx;
         let mut node = seen.clone();
         for attempt in 1.. {
-            let steps = plan::initialise(&node, machine, placement, &ctx.cluster, &ctx.config.nodes)?;
+            let steps = plan::initialise(&node, machine, placement, rules(ctx)).inspect_err(|refusal| {
+                if matches!(refusal, Refusal::Identity(IdentityError::NameNotInstanceId(_))) {
+                    self.advise_on_name(&node, machine);
+                }
+            })?;
             match self.apply_all(&node, &steps).await {
                 Ok(()) => {
                     tracing::info!(node = &*node.name, machine = machine.id(), "Initialised the Node");
                     metrics::observe_age(&metrics::NODE_SYNC_DELAY, node.created);
                     ctx.events.normal(node.subject(), "Synced", "Node synced successfully");
+                    self.advise_on_name(&node, machine);
+                    warn_of_skipped_tags(ctx, &node, machine);
                     break;
                 }
                 Err(error) if error.is_not_found() => break,
@@ -164,29 +183,23 @@ impl Controller<'_> {
         Ok(())
     }
 
-    async fn apply_all(&self, node: &Node, steps: &[Step]) -> Result<(), KubeError> {
-        let mut initialised = false;
-        for step in steps {
-            match apply(&self.ctx.kube, node, step).await {
-                Ok(()) if matches!(step, Step::Initialise { .. }) => {
-                    initialised = true;
-                    metrics::observe_age(&metrics::TAINT_REMOVAL_DELAY, node.created);
-                }
-                Ok(()) => {}
-                // With its taint gone, the Node is the refresh's to finish.
-                Err(error) if initialised => {
-                    tracing::warn!(node = &*node.name, %error, "Could not set the addresses");
-                    self.refresh_soon.notify_one();
-                }
-                Err(error) => {
-                    // The taint may have gone all the same.
-                    if matches!(error, KubeError::NoAnswer(_)) {
-                        self.refresh_soon.notify_one();
-                    }
-                    return Err(error);
-                }
-            }
+    fn advise_on_name(&self, node: &Node, machine: &Machine) {
+        if let Some(advice) = identity::naming_advice(node, machine, rules(self.ctx)) {
+            self.ctx.events.warning(node.subject(), "NodeNameNotInstanceID", advice);
         }
+    }
+
+    /// Succeeds once the taint is gone. From then on the Node is the refresh's to finish.
+    async fn apply_all(&self, node: &Node, steps: &[Step]) -> Result<(), KubeError> {
+        let Err(Interrupted { done, error }) = apply(&self.ctx.kube, node, steps).await else { return Ok(()) };
+        let initialised = steps[..done].iter().any(|step| matches!(step, Step::Initialise { .. }));
+        if initialised || matches!(error, KubeError::NoAnswer(_)) {
+            self.refresh_soon.notify_one();
+        }
+        if !initialised {
+            return Err(error);
+        }
+        tracing::warn!(node = &*node.name, %error, "Could not set the addresses");
         Ok(())
     }
 
@@ -196,7 +209,7 @@ impl Controller<'_> {
             self.ctx.events.warning(node.subject(), "InvalidProviderID", message);
         }
         let Some(step) = plan::copy_beta_labels(node) else { return Outcome::Done };
-        match apply(&self.ctx.kube, node, &step).await {
+        match apply(&self.ctx.kube, node, &[step]).await.map_err(|interrupted| interrupted.error) {
             // After a conflict the watch brings the newer Node.
             Err(error) if !error.is_conflict() && !error.is_not_found() => {
                 tracing::warn!(node = &*node.name, %error, "Could not copy the beta labels");

@@ -7,7 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::plan::{FIRST_LAYER_LABEL, Placement, ZONE_ID_LABEL};
+use super::labels;
+use super::plan::Placement;
 use crate::aws::{Aws, AwsError, Instance, TOPOLOGIES_PER_CALL};
 use crate::config::NodeConfig;
 use crate::controllers::resolve::Machine;
@@ -60,14 +61,14 @@ impl Placements {
     ) -> Vec<Result<Placement, PlacementError>> {
         let lacking =
             |label| nodes.iter().filter(move |(node, _)| !node.labels.contains(label)).map(|(_, machine)| machine);
-        let zone_names = Vec::from_iter(lacking(ZONE_ID_LABEL).map(Machine::zone));
+        let zone_names = Vec::from_iter(lacking(labels::ZONE_ID).map(Machine::zone));
         let (zones, layers) = tokio::join!(
             aws.zones(&zone_names),
-            self.layers(aws, config, lacking(FIRST_LAYER_LABEL).filter_map(Machine::instance).collect())
+            self.layers(aws, config, lacking(labels::FIRST_LAYER).filter_map(Machine::instance).collect())
         );
         let placement = |(node, machine): &(Arc<Node>, Machine)| {
             let mut placement = Placement::default();
-            if !node.labels.contains(ZONE_ID_LABEL) {
+            if !node.labels.contains(labels::ZONE_ID) {
                 let id = zones.as_ref().map_err(Clone::clone)?.get(machine.zone()).and_then(|zone| zone.id.clone());
                 placement.zone_id = Some(id.ok_or_else(|| PlacementError::UnknownZone(machine.zone().to_owned()))?);
             }

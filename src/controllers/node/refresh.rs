@@ -1,4 +1,4 @@
-//! Brings the addresses of initialised Nodes up to date, at start and then periodically.
+//! Brings the addresses of initialised Nodes, and the labels that follow their instances, up to date, at start and then periodically.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use futures::{StreamExt, stream};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::apply::apply;
-use super::{CONCURRENT_WRITES, plan};
+use super::apply::{Interrupted, apply};
+use super::{CONCURRENT_WRITES, plan, rules, warn_of_skipped_tags};
 use crate::aws::INSTANCES_PER_CALL;
 use crate::controllers::Context;
-use crate::controllers::resolve::{Resolved, Unresolved, resolve};
+use crate::controllers::resolve::{Resolved, Unresolved};
 use crate::k8s::node::Node;
 
 /// A Node without addresses is of no use, so a failure is not left for a whole period. Doubles while failures last.
@@ -40,7 +40,7 @@ async fn pass(ctx: &Context) -> bool {
     let mut complete = true;
     for batch in names.chunks(INSTANCES_PER_CALL) {
         let nodes = Vec::from_iter(batch.iter().filter_map(|name| ctx.nodes.get(name)));
-        let resolved = resolve(&ctx.aws, &ctx.cluster, &nodes).await;
+        let resolved = ctx.resolve(&nodes).await;
         if let Some(Err(error)) = resolved.iter().find(|answer| matches!(answer, Err(Unresolved::Aws(_)))) {
             tracing::warn!(%error, "Could not refresh the addresses of some Nodes");
             complete = false;
@@ -54,30 +54,26 @@ async fn pass(ctx: &Context) -> bool {
 
 /// False if a write failed.
 async fn refresh(ctx: &Context, node: Arc<Node>, resolved: Resolved) -> bool {
-    let planned = match resolved {
-        Ok(machine) => plan::refresh(&node, &machine, &ctx.config.nodes).map_err(|error| error.to_string()),
-        // An unready one is the lifecycle controller's business.
-        Err(error @ Unresolved::UnknownId { .. }) if node.ready && !node.is_outside(&ctx.cluster.region) => {
-            Err(error.to_string())
-        }
-        // Clusters do have Nodes that are not ours.
-        Err(error) => {
-            tracing::debug!(node = &*node.name, %error, "Leaving the addresses as they are");
-            Ok(None)
-        }
+    let warn = |cause: &dyn std::error::Error| {
+        let message = format!("The addresses of Node {} are not updated: {cause}", node.name);
+        ctx.events.warning(node.subject(), "NodeAddressesNotUpdated", message);
     };
-    match planned {
-        Ok(None) => {}
-        Ok(Some(step)) => {
-            if let Err(error) = apply(&ctx.kube, &node, &step).await {
-                tracing::warn!(node = &*node.name, %error, "Could not set the addresses");
+    match resolved {
+        Ok(machine) => {
+            let (steps, fault) = plan::refresh(&node, &machine, rules(ctx));
+            fault.iter().for_each(|fault| warn(fault));
+            warn_of_skipped_tags(ctx, &node, &machine);
+            if let Err(Interrupted { error, .. }) = apply(&ctx.kube, &node, &steps).await {
+                tracing::warn!(node = &*node.name, %error, "Could not bring the Node up to date");
                 return error.is_not_found();
             }
         }
-        Err(cause) => {
-            let message = format!("The addresses of Node {} are not updated: {cause}", node.name);
-            ctx.events.warning(node.subject(), "NodeAddressesNotUpdated", message);
+        // An unready one is the lifecycle controller's business.
+        Err(error @ Unresolved::UnknownId { .. }) if node.ready && !node.is_outside(&ctx.cluster.region) => {
+            warn(&error)
         }
+        // Clusters do have Nodes that are not ours.
+        Err(error) => tracing::debug!(node = &*node.name, %error, "Leaving the addresses as they are"),
     }
     true
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::plan::{NodePlan, Plan, Step};
 use super::recent::RecentWrites;
-use crate::aws::{AwsError, ErrorKind, Route};
+use crate::aws::{AwsError, ErrorKind};
 use crate::controllers::Context;
 use crate::k8s::client::Patch;
 use crate::k8s::node::{NETWORK_UNAVAILABLE, Node};
@@ -20,7 +20,7 @@ use crate::k8s::node::{NETWORK_UNAVAILABLE, Node};
 const CONCURRENT_NODES: usize = 8;
 
 pub async fn apply(ctx: &Context, recent: &RecentWrites, plan: Plan) {
-    let pass = Pass { ctx, recent, full: Mutex::default() };
+    let pass = Pass { ctx, recent, closed: Mutex::default() };
     stream::iter(&plan.surplus).for_each_concurrent(CONCURRENT_NODES, |step| pass.delete_surplus(step)).await;
     stream::iter(plan.nodes).for_each_concurrent(CONCURRENT_NODES, |node| pass.route(node)).await;
 }
@@ -28,8 +28,9 @@ pub async fn apply(ctx: &Context, recent: &RecentWrites, plan: Plan) {
 struct Pass<'a> {
     ctx: &'a Context,
     recent: &'a RecentWrites,
-    /// The tables that hit their quota. Asking again for each further Node would take minutes.
-    full: Mutex<HashMap<(String, bool), AwsError>>,
+    /// The tables that hit their quota, are denied to us or do not answer. Asking again for each further Node would take
+    /// minutes, and hold up the other tables.
+    closed: Mutex<HashMap<(String, bool), AwsError>>,
 }
 
 impl Pass<'_> {
@@ -42,7 +43,7 @@ impl Pass<'_> {
     async fn route(&self, NodePlan { node, steps, mut faults, mut undecided }: NodePlan) {
         let mut steps = self.without_hopeless(&steps, &mut faults).into_iter().peekable();
         while let Some(step) = steps.next() {
-            let place = place(step);
+            let place = step.place();
             match self.step(step).await {
                 Ok(()) => {}
                 // Our listing lagged, or an attempt whose reply was lost has landed. The next pass tells which.
@@ -50,7 +51,7 @@ impl Pass<'_> {
                 Err(error) => {
                     faults.push(format!("could not {step}: {error}"));
                     // A route is of no use with the check on, and cannot be made while its predecessor stands.
-                    while steps.next_if(|next| place.is_none() || self::place(next) == place).is_some() {}
+                    while steps.next_if(|next| place.is_none() || next.place() == place).is_some() {}
                 }
             }
         }
@@ -64,21 +65,21 @@ impl Pass<'_> {
         }
     }
 
-    /// Leaves out the routes that a full table would refuse, and the steps that only prepare for them.
+    /// Leaves out the routes that a closed table would refuse, and the steps that only prepare for them.
     fn without_hopeless<'s>(&self, steps: &'s [Step], faults: &mut Vec<String>) -> Vec<&'s Step> {
-        let (full, mut kept) = (self.full.lock(), Vec::<&Step>::new());
+        let (closed, mut kept) = (self.closed.lock(), Vec::<&Step>::new());
         for step in steps {
-            let has_room = kept.last().is_some_and(|before| place(before) == place(step));
+            let has_room = kept.last().is_some_and(|before| before.place() == step.place());
             match step {
                 Step::Create { table, destination, .. }
-                    if !has_room && let Some(error) = full.get(&quota(table, destination)) =>
+                    if !has_room && let Some(error) = closed.get(&quota(table, destination)) =>
                 {
                     faults.push(format!("could not {step}: {error}"));
                 }
                 _ => kept.push(step),
             }
         }
-        if kept.iter().all(|step| place(step).is_none()) {
+        if kept.len() < steps.len() && kept.iter().all(|step| step.place().is_none()) {
             kept.clear();
         }
         kept
@@ -91,15 +92,19 @@ impl Pass<'_> {
                 aws.delete_route(table, route.destination).await?;
                 self.recent.deleted(table, route);
             }
-            Step::DisableSourceDestCheck(id) => aws.disable_source_dest_check(id).await?,
+            Step::DisableSourceDestCheck(target) => aws.disable_source_dest_check(target).await?,
             Step::Create { table, destination, target } => {
                 aws.create_route(table, *destination, target).await.inspect_err(|error| {
-                    if error.kind() == ErrorKind::Quota {
-                        self.full.lock().insert(quota(table, destination), error.clone());
+                    if matches!(error.kind(), ErrorKind::Quota | ErrorKind::Denied) || error.code.is_none() {
+                        self.closed.lock().insert(quota(table, destination), error.clone());
                     }
                 })?;
-                let route = Route { destination: *destination, instance: Some(target.clone()), blackhole: false };
-                self.recent.created(table, route);
+                self.recent.created(table, target.route(*destination));
+            }
+            Step::Replace { table, route, target } => {
+                aws.replace_route(table, route.destination, target).await?;
+                self.recent.deleted(table, route);
+                self.recent.created(table, target.route(route.destination));
             }
         }
         tracing::info!(%step, "Changed the routes");
@@ -111,19 +116,17 @@ impl Pass<'_> {
             return;
         };
         let (status, reason) = if faults.is_empty() { ("False", "RouteCreated") } else { ("True", "NoRouteCreated") };
-        if node.condition(NETWORK_UNAVAILABLE).is_some_and(|now| &*now.status == status && &*now.reason == reason) {
+        let message = if faults.is_empty() { "The Node's pod CIDRs are routed".into() } else { faults.join("; ") };
+        let same_status = node.condition(NETWORK_UNAVAILABLE).filter(|old| &*old.status == status);
+        let tells_cause = self.ctx.policy().routes.message_follows_cause && !faults.is_empty();
+        if same_status.is_some_and(|old| &*old.reason == reason && (!tells_cause || *old.message == message)) {
             return;
         }
-        let message = if faults.is_empty() { "The Node's pod CIDRs are routed".into() } else { faults.join("; ") };
-        let now = Time(Timestamp::now());
-        let condition = json!({
-            "type": NETWORK_UNAVAILABLE,
-            "status": status,
-            "reason": reason,
-            "message": message,
-            "lastHeartbeatTime": now,
-            "lastTransitionTime": now,
-        });
+        let now = json!(Time(Timestamp::now()));
+        let mut condition = json!({"type": NETWORK_UNAVAILABLE, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now});
+        if same_status.is_none_or(|old| &*old.reason != reason) {
+            condition["lastTransitionTime"] = now;
+        }
         let patch = json!({"metadata": {"uid": node.uid}, "status": {"conditions": [condition]}});
         if let Err(error) = self.ctx.kube.patch(&node.status_path(), Patch::Strategic(patch)).await {
             tracing::warn!(node = &*node.name, %error, "Could not set the NetworkUnavailable condition");
@@ -134,13 +137,4 @@ impl Pass<'_> {
 /// A table's quota counts each IP family apart.
 fn quota(table: &str, destination: &IpNet) -> (String, bool) {
     (table.to_owned(), matches!(destination, IpNet::V6(_)))
-}
-
-/// The route that a step is about.
-fn place(step: &Step) -> Option<(&str, IpNet)> {
-    match step {
-        Step::Delete { table, route } => Some((table, route.destination)),
-        Step::Create { table, destination, .. } => Some((table, *destination)),
-        Step::DisableSourceDestCheck(_) => None,
-    }
 }

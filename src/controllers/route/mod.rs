@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Context;
 use crate::k8s::node::Node;
@@ -19,6 +19,8 @@ use crate::metrics;
 
 /// Nodes that join in a rush share passes.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
+/// Checking that routed instances still forward traffic costs a look-up of them all, so it is done less often.
+const PERIODS_PER_AUDIT: u32 = 6;
 
 pub async fn run(ctx: Context) {
     let changed = Arc::new(Notify::new());
@@ -32,10 +34,16 @@ pub async fn run(ctx: Context) {
 
     let period = ctx.flags.routes.route_reconciliation_period;
     let recent = recent::RecentWrites::default();
+    let mut audited: Option<Instant> = None;
     loop {
+        let is_due = audited.is_none_or(|at| at.elapsed() >= period.saturating_mul(PERIODS_PER_AUDIT));
+        let audit = is_due && ctx.policy().routes.by_interface;
+        if audit {
+            audited = Some(Instant::now());
+        }
         let (earliest, latest) = (sleep(SHORTEST_PERIOD.min(period)), sleep(period));
         let timer = metrics::QUEUE_WORK.with_label_values(&["Routes"]).start_timer();
-        match observe::observe_and_plan(&ctx, &recent).await {
+        match observe::observe_and_plan(&ctx, &recent, audit).await {
             Ok(plan) => apply::apply(&ctx, &recent, plan).await,
             Err(error) => tracing::error!(%error, "Cannot reconcile the routes"),
         }

@@ -1,42 +1,73 @@
 //! Reads the route tables, and the instances of the Nodes whose routes are not yet right.
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
-use super::plan::{self, Plan, Seen, Table};
+use super::plan::{self, Plan, Rules, Seen, Table};
 use super::recent::RecentWrites;
 use crate::aws::RouteTable;
 use crate::controllers::Context;
-use crate::controllers::resolve::resolve;
 
-pub async fn observe_and_plan(ctx: &Context, recent: &RecentWrites) -> anyhow::Result<Plan> {
-    let mut tables = tables(ctx).await?;
+/// An `audit` looks up the instances whose routes are right too, for their source/destination check.
+pub async fn observe_and_plan(ctx: &Context, recent: &RecentWrites, audit: bool) -> anyhow::Result<Plan> {
+    let policy = &ctx.policy().routes;
+    let (mut tables, complete) = tables(ctx).await?;
+    if policy.by_interface {
+        name_instances(ctx, &mut tables).await;
+    }
     recent.correct(&mut tables);
     let tables = Vec::from_iter(tables.iter().map(Table::new));
+
     // Read after the tables, so that no route is newer than our view of the Nodes.
-    let (routed, unrouted): (Vec<_>, Vec<_>) = ctx.nodes.all().into_iter().partition(|n| plan::is_routed(n, &tables));
-    let instances = resolve(&ctx.aws, &ctx.cluster, &unrouted).await.into_iter().map(Some);
-    let nodes = unrouted.into_iter().zip(instances).chain(routed.into_iter().map(|node| (node, None)));
+    let (ours, foreign): (Vec<_>, Vec<_>) =
+        ctx.nodes.unfiltered().all().into_iter().partition(|it| ctx.nodes.admits(it));
+    let (settled, open): (Vec<_>, Vec<_>) =
+        ours.into_iter().partition(|node| node.pod_cidrs.is_empty() || (!audit && plan::is_routed(node, &tables)));
+    let instances = ctx.resolve(&open).await.into_iter().map(Some);
+    let nodes = open.into_iter().zip(instances).chain(settled.into_iter().map(|node| (node, None)));
     let nodes = Vec::from_iter(nodes.map(|(node, instance)| Seen { node, instance }));
-    Ok(plan::plan(&tables, &nodes, ctx.flags.cluster_cidrs()))
+
+    let spared = foreign.iter().flat_map(|node| &node.pod_cidrs).copied().collect();
+    let mut plan = plan::plan(&tables, &nodes, &Rules { cluster_cidrs: ctx.flags.cluster_cidrs(), spared, policy });
+    plan.nodes.iter_mut().for_each(|node| node.undecided |= !complete);
+    Ok(plan)
 }
 
-async fn tables(ctx: &Context) -> anyhow::Result<Vec<RouteTable>> {
+/// The tables, and whether those are all that the config names.
+async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, bool)> {
     let named = &ctx.config.routes.tables;
     if !named.is_empty() {
         let tables = ctx.aws.route_tables_by_id(named).await?;
-        if let Some(missing) = named.iter().find(|id| tables.iter().all(|table| table.id != **id)) {
-            bail!("EC2 does not list route table {missing:?}; correct it in the cloud config");
+        let missing = Vec::from_iter(named.iter().filter(|id| tables.iter().all(|table| table.id != **id)));
+        let fault = format!("EC2 does not list the route tables {missing:?}; correct them in the cloud config");
+        ensure!(!tables.is_empty(), fault);
+        if !missing.is_empty() {
+            tracing::error!("{fault}");
         }
-        return Ok(tables);
+        return Ok((tables, missing.is_empty()));
     }
-    let tables = ctx.aws.route_tables_of_cluster(&ctx.cluster).await?;
-    let tag = ctx.cluster.tag_key();
-    match tables.len() {
-        0 => bail!("no route table has the tag {tag}; tag one, or name it as RouteTableID in the cloud config"),
-        1 => Ok(tables),
-        _ => {
-            let ids = Vec::from_iter(tables.iter().map(|table| table.id.as_str())).join(", ");
-            bail!("several route tables have the tag {tag} ({ids}); name one as RouteTableID in the cloud config")
+    let (all_tables, tag) = (ctx.policy().routes.all_tables, ctx.cluster.tag_key());
+    let mut tables = ctx.aws.route_tables_of_cluster(&ctx.cluster).await?;
+    tables.retain(|table| !all_tables || table.vpc == ctx.cluster.vpc);
+    ensure!(!tables.is_empty(), "no route table has the tag {tag}; tag one, or name it in the cloud config");
+    if tables.len() > 1 && !all_tables {
+        let ids = Vec::from_iter(tables.iter().map(|table| table.id.as_str())).join(", ");
+        bail!("several route tables have the tag {tag} ({ids}); name one as RouteTableID in the cloud config");
+    }
+    Ok((tables, true))
+}
+
+/// EC2 does not promise to name the instance behind an interface, and without one a route is not provably ours.
+async fn name_instances(ctx: &Context, tables: &mut [RouteTable]) {
+    let routes = tables.iter_mut().flat_map(|table| &mut table.routes);
+    let in_scope = routes.filter(|route| ctx.flags.cluster_cidrs().iter().any(|all| all.contains(&route.destination)));
+    let nameless = Vec::from_iter(in_scope.filter(|route| route.instance.is_none() && !route.blackhole));
+    let interfaces = Vec::from_iter(nameless.iter().filter_map(|route| route.interface.as_deref()));
+    match ctx.aws.instances_behind(&interfaces).await {
+        Ok(instances) => {
+            for route in nameless {
+                route.instance = route.interface.as_ref().and_then(|interface| instances.get(interface)).cloned();
+            }
         }
+        Err(error) => tracing::warn!(%error, "Could not tell which instances some routes lead to"),
     }
 }

@@ -6,10 +6,18 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::aws::{InstanceState, Route, RouteTable};
+use crate::aws::{Instance, InstanceState, Route, RouteTable, Target};
 use crate::controllers::resolve::{Machine, Resolved};
 use crate::k8s::node::Node;
 use crate::machine::InstanceId;
+use crate::provider::RoutePolicy;
+
+pub struct Rules<'a> {
+    pub cluster_cidrs: &'a [IpNet],
+    /// The pod CIDRs of Nodes that are not ours, which someone else may route.
+    pub spared: HashSet<IpNet>,
+    pub policy: &'a RoutePolicy,
+}
 
 /// A Node, with its instance if its providerID alone does not show that its routes are right.
 pub struct Seen {
@@ -20,8 +28,9 @@ pub struct Seen {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Delete { table: String, route: Route },
-    DisableSourceDestCheck(InstanceId),
-    Create { table: String, destination: IpNet, target: InstanceId },
+    DisableSourceDestCheck(Target),
+    Create { table: String, destination: IpNet, target: Target },
+    Replace { table: String, route: Route, target: Target },
 }
 
 #[derive(Debug, Default)]
@@ -38,13 +47,50 @@ pub struct NodePlan {
     pub steps: Vec<Step>,
     /// Why some route cannot be had.
     pub faults: Vec<String>,
-    /// It has a route, but a failed look-up keeps us from telling whether that is the right one.
+    /// A failed look-up keeps us from telling whether it has all its routes.
     pub undecided: bool,
 }
 
+impl Rules<'_> {
+    /// Active routes to gateways, peerings and the like are someone else's wherever they lead.
+    fn is_ours(&self, route: &Route) -> bool {
+        (route.blackhole || route.instance.is_some())
+            && self.cluster_cidrs.iter().any(|all| all.contains(&route.destination))
+    }
+
+    fn target(&self, instance: &Instance) -> Target {
+        let interface = instance.primary_interface().filter(|_| self.policy.by_interface);
+        Target { instance: instance.id.clone(), interface: interface.map(|interface| interface.id.clone()) }
+    }
+}
+
 impl Seen {
-    fn target(&self) -> Option<InstanceId> {
-        self.node.instance_id().or_else(|| Some(self.instance.as_ref()?.as_ref().ok()?.instance()?.id.clone()))
+    fn found(&self) -> Option<&Instance> {
+        self.instance.as_ref()?.as_ref().ok()?.instance()
+    }
+
+    fn instance_id(&self) -> Option<InstanceId> {
+        self.node.instance_id().or_else(|| Some(self.found()?.id.clone()))
+    }
+
+    fn is_reached_by(&self, route: &Route) -> bool {
+        let interfaces = || self.found().into_iter().flat_map(|instance| &instance.interfaces);
+        !route.blackhole
+            && match &route.instance {
+                Some(_) => route.instance == self.instance_id(),
+                None => interfaces().any(|interface| route.interface.as_ref() == Some(&interface.id)),
+            }
+    }
+
+    /// EC2 takes no other instance for a target.
+    fn running(&self) -> Result<&Instance, String> {
+        match &self.instance {
+            Some(Ok(Machine::Instance(instance))) if instance.state == InstanceState::Running => Ok(instance),
+            Some(Ok(Machine::Instance(it))) => Err(format!("instance {} is {}", it.id, it.state.name())),
+            Some(Ok(Machine::Fargate(_))) => Err("a Fargate Node cannot be the target of a route".into()),
+            Some(Err(error)) => Err(error.to_string()),
+            None => Err("the instance was not looked up".into()),
+        }
     }
 }
 
@@ -59,9 +105,8 @@ impl<'a> Table<'a> {
         Self { id: &table.id, routes: table.routes.iter().map(|route| (route.destination, route)).collect() }
     }
 
-    fn leads(&self, destination: &IpNet, target: Option<&InstanceId>) -> bool {
-        let route = self.routes.get(destination);
-        target.is_some() && route.is_some_and(|route| !route.blackhole && route.instance.as_ref() == target)
+    fn leads(&self, destination: &IpNet, to: &Seen) -> bool {
+        self.routes.get(destination).is_some_and(|route| to.is_reached_by(route))
     }
 
     fn delete(&self, route: &Route) -> Step {
@@ -70,22 +115,18 @@ impl<'a> Table<'a> {
 }
 
 /// A converged Node needs no look-up.
-pub fn is_routed(node: &Node, tables: &[Table]) -> bool {
-    let target = node.instance_id();
-    tables.iter().all(|table| node.pod_cidrs.iter().all(|cidr| table.leads(cidr, target.as_ref())))
+pub fn is_routed(node: &Arc<Node>, tables: &[Table]) -> bool {
+    let seen = Seen { node: node.clone(), instance: None };
+    tables.iter().all(|table| node.pod_cidrs.iter().all(|cidr| table.leads(cidr, &seen)))
 }
 
-pub fn plan(tables: &[Table], nodes: &[Seen], cluster_cidrs: &[IpNet]) -> Plan {
-    // Active routes to gateways, peerings and the like are someone else's wherever they lead.
-    let is_ours = |route: &Route| {
-        (route.blackhole || route.instance.is_some())
-            && cluster_cidrs.iter().any(|all| all.contains(&route.destination))
-    };
+pub fn plan(tables: &[Table], nodes: &[Seen], rules: &Rules) -> Plan {
     let owners = owners(tables, nodes);
+    let is_wanted = |destination| owners.contains_key(destination) || rules.spared.contains(destination);
     let mut plan = Plan::default();
     let mut strays = HashSet::new();
     for table in tables {
-        for route in table.routes.values().filter(|route| is_ours(route) && !owners.contains_key(&route.destination)) {
+        for route in table.routes.values().filter(|route| rules.is_ours(route) && !is_wanted(&route.destination)) {
             plan.surplus.push(table.delete(route));
             strays.extend(route.instance.as_ref().filter(|_| !route.blackhole));
         }
@@ -93,7 +134,7 @@ pub fn plan(tables: &[Table], nodes: &[Seen], cluster_cidrs: &[IpNet]) -> Plan {
     for seen in nodes {
         let mut node = NodePlan { node: seen.node.clone(), steps: Vec::new(), faults: Vec::new(), undecided: false };
         if seen.node.pod_cidrs.is_empty() {
-            if !seen.target().is_some_and(|target| strays.contains(&target)) {
+            if !seen.instance_id().is_some_and(|id| strays.contains(&id)) {
                 continue;
             }
             node.faults.push("the Node has no pod CIDR".into());
@@ -103,8 +144,13 @@ pub fn plan(tables: &[Table], nodes: &[Seen], cluster_cidrs: &[IpNet]) -> Plan {
                 Some(owner) => {
                     node.faults.push(format!("{cidr} is also the pod CIDR of Node {}; delete one", owner.name))
                 }
-                None => tables.iter().for_each(|table| node.route(seen, table, *cidr, is_ours)),
+                None => tables.iter().for_each(|table| node.route(seen, table, *cidr, rules)),
             }
+        }
+        let gains_route = node.steps.iter().any(|step| !matches!(step, Step::Delete { .. }));
+        let must_forward = gains_route || (rules.policy.by_interface && node.faults.is_empty());
+        if let Some(instance) = seen.running().ok().filter(|instance| instance.source_dest_check && must_forward) {
+            node.steps.insert(0, Step::DisableSourceDestCheck(rules.target(instance)));
         }
         plan.nodes.push(node);
     }
@@ -115,10 +161,9 @@ pub fn plan(tables: &[Table], nodes: &[Seen], cluster_cidrs: &[IpNet]) -> Plan {
 fn owners<'a>(tables: &[Table], nodes: &'a [Seen]) -> HashMap<IpNet, &'a Node> {
     let mut claims = Vec::new();
     for seen in nodes {
-        let target = seen.target();
-        let running = matches!(&seen.instance, Some(Ok(Machine::Instance(it))) if it.state == InstanceState::Running);
+        let running = seen.found().is_some_and(|instance| instance.state == InstanceState::Running);
         for cidr in &seen.node.pod_cidrs {
-            let routed = tables.iter().any(|table| table.leads(cidr, target.as_ref()));
+            let routed = tables.iter().any(|table| table.leads(cidr, seen));
             claims.push(((routed, running, seen.node.created), *cidr, &*seen.node));
         }
     }
@@ -127,43 +172,48 @@ fn owners<'a>(tables: &[Table], nodes: &'a [Seen]) -> HashMap<IpNet, &'a Node> {
 }
 
 impl NodePlan {
-    fn route(&mut self, seen: &Seen, table: &Table, destination: IpNet, is_ours: impl Fn(&Route) -> bool) {
-        let target = seen.target();
-        if table.leads(&destination, target.as_ref()) {
+    fn route(&mut self, seen: &Seen, table: &Table, destination: IpNet, rules: &Rules) {
+        if table.leads(&destination, seen) {
             return;
         }
-        let existing = table.routes.get(&destination);
-        let active = existing.filter(|route| !route.blackhole);
-        if target.is_none() && active.is_some() {
-            self.undecided = true;
-            return;
-        }
-        if active.is_some_and(|route| !is_ours(route)) {
-            return self.faults.push(format!(
-                "{} has a route to {destination} that is not this controller's; remove it, or check --cluster-cidr",
-                table.id
-            ));
-        }
-        let usable = match &seen.instance {
-            Some(Ok(Machine::Instance(instance))) if instance.state == InstanceState::Running => Ok(instance),
-            Some(Ok(Machine::Instance(instance))) => {
-                Err(format!("instance {} is {}", instance.id, instance.state.name()))
+        let existing = table.routes.get(&destination).copied();
+        if let Some(active) = existing.filter(|route| !route.blackhole) {
+            let may_be_right = active.instance.is_none() && active.interface.is_some() && seen.found().is_none();
+            if may_be_right || seen.instance_id().is_none() {
+                self.undecided = true;
+                return;
             }
-            Some(Ok(Machine::Fargate(_))) => Err("a Fargate Node cannot be the target of a route".into()),
-            Some(Err(error)) => Err(error.to_string()),
-            None => Err("the instance was not looked up".into()),
-        };
-        // Outside the cluster CIDR, a blackhole goes only to make room.
-        self.steps.extend(existing.filter(|route| usable.is_ok() || is_ours(route)).map(|route| table.delete(route)));
-        match usable {
-            Ok(instance) => {
-                let disable = Step::DisableSourceDestCheck(instance.id.clone());
-                if instance.source_dest_check && !self.steps.contains(&disable) {
-                    self.steps.insert(0, disable);
-                }
-                self.steps.push(Step::Create { table: table.id.to_owned(), destination, target: instance.id.clone() });
+            if !rules.is_ours(active) {
+                return self.faults.push(format!(
+                    "{} has a route to {destination} that is not this controller's; remove it, or check --cluster-cidr",
+                    table.id
+                ));
             }
-            Err(cause) => self.faults.push(format!("no route to {destination} in {}: {cause}", table.id)),
+        }
+        match (seen.running().map(|instance| rules.target(instance)), existing) {
+            (Ok(target), Some(route)) if rules.policy.by_interface => {
+                self.steps.push(Step::Replace { table: table.id.to_owned(), route: route.clone(), target });
+            }
+            (Ok(target), _) => {
+                self.steps.extend(existing.map(|route| table.delete(route)));
+                self.steps.push(Step::Create { table: table.id.to_owned(), destination, target });
+            }
+            (Err(cause), _) => {
+                // Outside the cluster CIDR, a blackhole goes only to make room.
+                self.steps.extend(existing.filter(|route| rules.is_ours(route)).map(|route| table.delete(route)));
+                self.faults.push(format!("no route to {destination} in {}: {cause}", table.id));
+            }
+        }
+    }
+}
+
+impl Step {
+    /// The table and the destination of the route that it is about.
+    pub fn place(&self) -> Option<(&str, IpNet)> {
+        match self {
+            Self::Delete { table, route } | Self::Replace { table, route, .. } => Some((table, route.destination)),
+            Self::Create { table, destination, .. } => Some((table, *destination)),
+            Self::DisableSourceDestCheck(_) => None,
         }
     }
 }
@@ -172,8 +222,9 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Delete { table, route } => write!(f, "delete the route to {} in {table}", route.destination),
-            Self::DisableSourceDestCheck(id) => write!(f, "turn off the source/destination check of {id}"),
+            Self::DisableSourceDestCheck(target) => write!(f, "turn off the source/destination check of {target}"),
             Self::Create { table, destination, target } => write!(f, "route {destination} to {target} in {table}"),
+            Self::Replace { table, route, target } => write!(f, "reroute {} to {target} in {table}", route.destination),
         }
     }
 }

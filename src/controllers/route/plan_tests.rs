@@ -5,16 +5,18 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
-use super::plan::{Plan, Seen, Step, Table, plan};
+use super::plan::{Plan, Rules, Seen, Step, Table, plan};
 use crate::aws::{AwsError, Instance, InstanceState, Route, RouteTable};
 use crate::k8s::node::Node;
 use crate::machine::InstanceId;
+use crate::provider::Provider;
 
 /// `target` is an instance ID, `gateway` or `blackhole`.
 fn route(destination: &str, target: &str) -> Route {
     Route {
         destination: destination.parse().unwrap(),
         instance: InstanceId::parse(target),
+        interface: None,
         blackhole: target == "blackhole",
     }
 }
@@ -25,9 +27,14 @@ fn node(id: &str, cidrs: &[&str]) -> Seen {
 }
 
 fn plan_for(routes: &[Route], nodes: &[Seen]) -> Plan {
+    plan_under(Provider::V1, routes, nodes)
+}
+
+fn plan_under(provider: Provider, routes: &[Route], nodes: &[Seen]) -> Plan {
     let table = RouteTable { id: "rtb-1".into(), routes: routes.to_vec(), ..Default::default() };
     let cluster_cidrs: [IpNet; 2] = ["100.96.0.0/16", "fd00::/48"].map(|cidr| cidr.parse().unwrap());
-    plan(&[Table::new(&table)], nodes, &cluster_cidrs)
+    let rules = Rules { cluster_cidrs: &cluster_cidrs, spared: Default::default(), policy: &provider.policy().routes };
+    plan(&[Table::new(&table)], nodes, &rules)
 }
 
 fn render(plan: &Plan) -> String {
@@ -106,6 +113,7 @@ proptest! {
     #[test]
     fn one_pass_converges_and_spares_the_routes_of_others(
         existing in prop::collection::btree_map(0..8u8, prop::sample::select(&["i-0", "i-1", "i-9", "gateway", "blackhole"][..]), 0..8),
+        provider in prop::sample::select(&[Provider::V1, Provider::V2][..]),
         claims in prop::collection::vec(0..8u8, 0..5),
     ) {
         // Odd numbers lie outside the cluster CIDR.
@@ -113,17 +121,20 @@ proptest! {
         let before = Vec::from_iter(existing.iter().map(|(n, target)| route(&cidr(*n), target)));
         let nodes = Vec::from_iter(claims.iter().enumerate().map(|(i, n)| node(&format!("i-{i}"), &[&cidr(*n)])));
         let mut routes = before.clone();
-        for step in steps(plan_for(&before, &nodes)) {
+        for step in steps(plan_under(provider, &before, &nodes)) {
             match step {
                 Step::Delete { route: deleted, .. } => routes.retain(|route| *route != deleted),
                 Step::Create { destination, target, .. } => {
                     prop_assert!(routes.iter().all(|route| route.destination != destination));
-                    routes.push(Route { destination, instance: Some(target), blackhole: false });
+                    routes.push(target.route(destination));
+                }
+                Step::Replace { route: old, target, .. } => {
+                    *routes.iter_mut().find(|route| **route == old).unwrap() = target.route(old.destination);
                 }
                 Step::DisableSourceDestCheck(_) => {}
             }
         }
-        prop_assert_eq!(steps(plan_for(&routes, &nodes)), []);
+        prop_assert!(steps(plan_under(provider, &routes, &nodes)).iter().all(|step| step.place().is_none()));
         for (n, target) in existing {
             if target == "gateway" || (n % 2 == 1 && target != "blackhole") {
                 prop_assert!(routes.contains(&route(&cidr(n), target)));

@@ -32,7 +32,10 @@ impl RecentWrites {
 
     pub fn created(&self, table: &str, route: Route) {
         let (key, mut writes) = ((table.to_owned(), route.destination), self.0.lock());
-        let deleted = writes.remove(&key).and_then(|written| written.deleted).filter(|deleted| *deleted != route);
+        let deleted = writes
+            .remove(&key)
+            .and_then(|written| written.deleted)
+            .filter(|deleted| deleted.blackhole || deleted.instance != route.instance);
         writes.insert(key, Written { at: Instant::now(), deleted, created: Some(route) });
     }
 
@@ -62,6 +65,7 @@ mod tests {
         let new = Route {
             destination: "100.96.0.0/24".parse().unwrap(),
             instance: InstanceId::parse("i-1"),
+            interface: None,
             blackhole: false,
         };
         let old = Route { blackhole: true, ..new.clone() };

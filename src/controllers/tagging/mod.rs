@@ -61,13 +61,15 @@ struct Tagger<'a> {
 
 impl Tagger<'_> {
     async fn work(&self) {
-        let (aws, tags) = (&self.ctx.aws, self.ctx.flags.tagging.tags());
+        let (aws, nodes, tags) = (&self.ctx.aws, &self.ctx.nodes, self.ctx.flags.tagging.tags());
         loop {
             let ids = self.queue.take(self.batch).await;
             if let Some(limit) = &self.limit {
                 join_all(ids.iter().map(|_| limit.take())).await;
             }
-            let Plan { tag, untag, settled } = plan::plan(ids, &self.ctx.nodes.all(), &self.digest);
+            let Plan { tag, untag, settled } = plan::plan(ids, &nodes.unfiltered().all(), |node| {
+                nodes.admits(node) && node.labels.get(LABEL) != Some(&self.digest)
+            });
             settled.into_iter().for_each(|id| self.queue.finish(id, Outcome::Done));
 
             let results = for_each(&untag, |ids| aws.delete_tags(ids, tags)).await;

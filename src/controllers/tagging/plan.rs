@@ -26,7 +26,7 @@ pub fn digest(tags: &Tags) -> String {
 }
 
 /// Each of `instances` has a Node, or had one.
-pub fn plan(instances: Vec<InstanceId>, nodes: &[Arc<Node>], digest: &str) -> Plan {
+pub fn plan(instances: Vec<InstanceId>, nodes: &[Arc<Node>], needs_tags: impl Fn(&Node) -> bool) -> Plan {
     let mut nodes_of = BTreeMap::from_iter(instances.into_iter().map(|id| (id, Vec::new())));
     for node in nodes {
         if let Some(nodes) = node.instance_id().and_then(|id| nodes_of.get_mut(&id)) {
@@ -36,7 +36,7 @@ pub fn plan(instances: Vec<InstanceId>, nodes: &[Arc<Node>], digest: &str) -> Pl
     let mut plan = Plan::default();
     for (id, mut nodes) in nodes_of {
         let has_node = !nodes.is_empty();
-        nodes.retain(|node| node.labels.get(LABEL) != Some(digest));
+        nodes.retain(|node| needs_tags(node));
         match (has_node, nodes.is_empty()) {
             (false, _) => plan.untag.push(id),
             (true, true) => plan.settled.push(id),

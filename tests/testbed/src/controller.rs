@@ -99,6 +99,21 @@ impl Launch {
         self.config(text)
     }
 
+    /// Runs `aws/v2`, with the same INI file unless another config is given.
+    pub fn v2(self) -> Self {
+        self.flag("--cloud-provider=aws/v2")
+    }
+
+    /// Runs `aws/v2` with an `AWSCloudConfig` that has these keys under `config`, beside the bed's cluster and VPC.
+    pub fn v2_config(self, mut config: serde_json::Value) -> Self {
+        for (key, value) in [("clusterName", CLUSTER), ("region", crate::REGION), ("vpc", &self.bed.network.vpc)] {
+            config[key] = value.into();
+        }
+        let file =
+            serde_json::json!({"apiVersion": "config.aws.io/v1alpha1", "kind": "AWSCloudConfig", "config": config});
+        self.v2().config(file.to_string())
+    }
+
     /// Uses this as the whole cloud config file.
     pub fn config(mut self, text: impl AsRef<[u8]>) -> Self {
         self.defaults.insert("--cloud-config", self.bed.write_file("cloud.conf", text).display().to_string());

@@ -1,10 +1,12 @@
-//! The network interfaces that Fargate Nodes stand for.
+//! Network interfaces: those that Fargate Nodes stand for, and those that routes lead to.
 
+use std::collections::HashMap;
 use std::net::Ipv6Addr;
 
 use aws_sdk_ec2::types as sdk;
 
 use super::{Aws, AwsError, all_pages, filter, present};
+use crate::machine::InstanceId;
 
 const PAGE_SIZE: i32 = 1000;
 
@@ -39,17 +41,34 @@ impl FargateInterface {
 impl Aws {
     /// The attached interfaces of the VPC that have one of `addresses`.
     pub async fn fargate_interfaces(&self, vpc: &str, addresses: &[&str]) -> Result<Vec<FargateInterface>, AwsError> {
+        let also = [filter::exact("attachment.status", ["attached"]), filter::exact("vpc-id", [vpc])];
+        let found = self.filter_interfaces("private-ip-address", addresses, &also).await?;
+        Ok(found.into_iter().map(FargateInterface::from_sdk).collect())
+    }
+
+    /// The instance that each of these interfaces is attached to, if there is one.
+    pub async fn instances_behind(&self, interfaces: &[&str]) -> Result<HashMap<String, InstanceId>, AwsError> {
+        let found = self.filter_interfaces("network-interface-id", interfaces, &[]).await?.into_iter();
+        Ok(found
+            .filter_map(|it| Some((it.network_interface_id?, InstanceId::parse(&it.attachment?.instance_id?)?)))
+            .collect())
+    }
+
+    async fn filter_interfaces(
+        &self,
+        name: &str,
+        values: &[&str],
+        also: &[sdk::Filter],
+    ) -> Result<Vec<sdk::NetworkInterface>, AwsError> {
         let mut found = Vec::new();
-        for by_address in filter::batches("private-ip-address", addresses.iter().copied()) {
-            let filters =
-                vec![by_address, filter::exact("attachment.status", ["attached"]), filter::exact("vpc-id", [vpc])];
-            let request = self.ec2.describe_network_interfaces().set_filters(Some(filters));
+        for batch in filter::batches(name, values.iter().copied()) {
+            let request = self.ec2.describe_network_interfaces().set_filters(Some([&[batch], also].concat()));
             let request = request.include_managed_resources(true).max_results(PAGE_SIZE);
             let interfaces = all_pages(|token| {
                 let page = self.call("DescribeNetworkInterfaces", request.clone().set_next_token(token).send());
                 async { page.await.map(|page| (page.network_interfaces.unwrap_or_default(), page.next_token)) }
             });
-            found.extend(interfaces.await?.into_iter().map(FargateInterface::from_sdk));
+            found.extend(interfaces.await?);
         }
         Ok(found)
     }

@@ -1,5 +1,7 @@
 //! From Nodes to their instances, many at a time.
 
+mod by_name;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -9,6 +11,7 @@ use crate::aws::{Aws, AwsError, FargateInterface, INSTANCES_PER_CALL, Instance};
 use crate::cluster::Cluster;
 use crate::k8s::node::Node;
 use crate::machine::{InstanceId, MachineId, ProviderId, ProviderIdError};
+use crate::provider::NodePolicy;
 
 pub type Resolved = Result<Machine, Unresolved>;
 
@@ -66,6 +69,11 @@ pub enum Unresolved {
     Untagged { id: InstanceId, tag: String },
     #[error("several instances of the cluster match ({0}); choose one with the kubelet flag --provider-id")]
     Ambiguous(String),
+    #[error(
+        "instance {0} has its name or address now, but was started after the Node registered; delete the Node, and \
+         restart that instance's kubelet if it is meant to join"
+    )]
+    Successor(InstanceId),
     #[error("several network interfaces of the VPC have the Fargate Node's address {0}")]
     AmbiguousInterface(Arc<str>),
     /// Says nothing about the instance.
@@ -73,64 +81,65 @@ pub enum Unresolved {
     Aws(#[from] AwsError),
 }
 
-/// What to ask EC2 for.
-#[derive(Debug, PartialEq, Eq)]
-enum Reference<'a> {
-    Id(MachineId),
-    DnsName(&'a Arc<str>),
-}
-
-fn reference<'a>(node: &'a Node, cluster: &Cluster) -> Result<Reference<'a>, ProviderIdError> {
+/// `None` if the Node has to be searched for by its name.
+fn machine_id(node: &Node, cluster: &Cluster, policy: &NodePolicy) -> Result<Option<MachineId>, ProviderIdError> {
     if let Some(provider_id) = &node.provider_id {
-        return Ok(Reference::Id(ProviderId::parse(provider_id)?.machine));
+        return Ok(Some(ProviderId::parse(provider_id)?.machine));
     }
-    let own = cluster.own_instance.as_ref().filter(|own| own.private_dns_name == *node.name);
-    let id = own.map(|own| own.id.clone()).or_else(|| InstanceId::from_node_name(&node.name));
-    Ok(id.map(MachineId::Instance).map_or(Reference::DnsName(&node.name), Reference::Id))
+    let id = if policy.named_by_instance_id {
+        node.id_in_name()
+    } else {
+        let own = cluster.own_instance.as_ref().filter(|own| own.private_dns_name == *node.name);
+        own.map(|own| own.id.clone()).or_else(|| InstanceId::from_node_name(&node.name))
+    };
+    Ok(id.map(MachineId::Instance))
 }
 
 /// One answer for each Node, in their order. A failed call fails only the Nodes that it asked about.
-pub async fn resolve(aws: &Aws, cluster: &Cluster, nodes: &[Arc<Node>]) -> Vec<Resolved> {
+pub async fn resolve(aws: &Aws, cluster: &Cluster, policy: &NodePolicy, nodes: &[Arc<Node>]) -> Vec<Resolved> {
     let mut answers = Vec::with_capacity(nodes.len());
     for batch in nodes.chunks(INSTANCES_PER_CALL) {
-        let references = Vec::from_iter(batch.iter().map(|node| reference(node, cluster)));
-        let (mut ids, mut addresses, mut names) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for (node, reference) in batch.iter().zip(&references) {
-            let Ok(reference) = reference else { continue };
-            match reference {
-                Reference::Id(MachineId::Instance(id)) => {
+        let machines = Vec::from_iter(batch.iter().map(|node| machine_id(node, cluster, policy)));
+        let (mut ids, mut addresses, mut named) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (node, machine) in batch.iter().zip(&machines) {
+            match machine {
+                Ok(Some(MachineId::Instance(id))) => {
                     ids.insert(id.clone(), node.valid_provider_id().and_then(|id| id.zone));
                 }
-                Reference::Id(MachineId::Fargate(address)) => addresses.push(&**address),
-                Reference::DnsName(name) => names.push(&***name),
+                Ok(Some(MachineId::Fargate(address))) => addresses.push(&**address),
+                Ok(None) => named.push(&**node),
+                Err(_) => {}
             }
         }
-
         let (by_id, by_address, by_name) = tokio::join!(
             instances_by_id(aws, &ids),
             aws.fargate_interfaces(&cluster.vpc, &addresses),
-            aws.instances_by_dns_name(&names)
+            by_name::resolve(aws, cluster, policy, &named)
         );
-        let unknown = |id| Unresolved::UnknownId { id, region: cluster.region.clone() };
-        answers.extend(references.into_iter().map(|reference| match reference? {
-            Reference::Id(MachineId::Instance(id)) => {
-                by_id.get(&id).cloned().unwrap_or_else(|| Err(unknown(MachineId::Instance(id))))
-            }
-            Reference::Id(MachineId::Fargate(address)) => {
-                match Vec::from_iter(by_address.as_ref().map_err(Clone::clone)?.iter().filter(|i| i.has(&address)))[..]
-                {
-                    [] => Err(unknown(MachineId::Fargate(address))),
-                    [one] => Ok(Machine::Fargate(Arc::new(one.clone()))),
-                    _ => Err(Unresolved::AmbiguousInterface(address)),
-                }
-            }
-            Reference::DnsName(name) => {
-                let found = by_name.as_ref().map_err(Clone::clone)?;
-                only_one(name, found.iter().filter(|i| i.private_dns_name.as_deref() == Some(name)), cluster)
-            }
+        let mut by_name = by_name.into_iter();
+        answers.extend(machines.into_iter().filter_map(|machine| {
+            let id = match machine {
+                Ok(Some(id)) => id,
+                Ok(None) => return by_name.next(),
+                Err(error) => return Some(Err(error.into())),
+            };
+            let found = match &id {
+                MachineId::Instance(id) => by_id.get(id).cloned(),
+                MachineId::Fargate(address) => fargate_interface(address, &by_address),
+            };
+            Some(found.unwrap_or_else(|| Err(Unresolved::UnknownId { id, region: cluster.region.clone() })))
         }));
     }
     answers
+}
+
+fn fargate_interface(address: &Arc<str>, found: &Result<Vec<FargateInterface>, AwsError>) -> Option<Resolved> {
+    match found.as_ref().map(|found| Vec::from_iter(found.iter().filter(|it| it.has(address)))).as_deref() {
+        Ok([]) => None,
+        Ok([one]) => Some(Ok(Machine::Fargate(Arc::new((*one).clone())))),
+        Ok(_) => Some(Err(Unresolved::AmbiguousInterface(address.clone()))),
+        Err(error) => Some(Err((*error).clone().into())),
+    }
 }
 
 /// Leaves out the IDs that EC2 does not know. `zones` has the zone that each one's providerID names.
@@ -156,21 +165,6 @@ async fn instances_by_id(aws: &Aws, zones: &BTreeMap<InstanceId, Option<&str>>) 
     resolved
 }
 
-/// Names repeat across VPCs, so only the cluster's tag makes a match ours.
-fn only_one<'a>(name: &Arc<str>, matches: impl Iterator<Item = &'a Instance>, cluster: &Cluster) -> Resolved {
-    let (ours, others): (Vec<_>, Vec<_>) = matches.partition(|instance| cluster.includes(&instance.tags));
-    match (&ours[..], others.iter().find(|other| other.vpc.as_ref() == Some(&cluster.vpc))) {
-        ([one], _) => Ok((*one).clone().into()),
-        ([], None) => Err(Unresolved::UnknownName(name.clone())),
-        ([], Some(other)) => Err(Unresolved::Untagged { id: other.id.clone(), tag: cluster.tag_key() }),
-        (several, _) => {
-            let mut ids = Vec::from_iter(several.iter().map(|instance| instance.id.as_str()));
-            ids.sort_unstable();
-            Err(Unresolved::Ambiguous(ids.join(", ")))
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -190,9 +184,8 @@ mod tests {
             ("ip-2.ec2.internal", "", None),
         ] {
             let node = Node::example(json!({"metadata": {"name": name}, "spec": {"providerID": provider_id}}));
-            let expected =
-                expected.map_or(Reference::DnsName(&node.name), |text| Reference::Id(MachineId::Instance(id(text))));
-            assert_eq!(reference(&node, &cluster), Ok(expected));
+            let found = machine_id(&node, &cluster, &crate::provider::Provider::V1.policy().nodes);
+            assert_eq!(found, Ok(expected.map(|text| MachineId::Instance(id(text)))));
         }
     }
 }

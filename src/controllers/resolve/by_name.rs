@@ -1,0 +1,76 @@
+//! Finds the instance of a Node that has neither a providerID nor an instance ID for a name.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use k8s_openapi::jiff::SignedDuration;
+
+use super::{Resolved, Unresolved};
+use crate::aws::{Aws, AwsError, Instance};
+use crate::cluster::Cluster;
+use crate::k8s::node::Node;
+use crate::provider::NodePolicy;
+
+/// Between EC2 and the API server.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(10);
+
+/// One answer for each Node, in their order.
+pub async fn resolve(aws: &Aws, cluster: &Cluster, policy: &NodePolicy, nodes: &[&Node]) -> Vec<Resolved> {
+    let found = aws.instances_by_dns_name(&Vec::from_iter(nodes.iter().map(|node| &*node.name))).await;
+    let mut answers = Vec::from_iter(nodes.iter().map(|node| {
+        only_one(node, &found, |instance| instance.private_dns_name.as_deref() == Some(&node.name), cluster)
+    }));
+    if !policy.named_by_instance_id {
+        return answers;
+    }
+
+    let is_open = |answer: &Resolved| matches!(answer, Err(Unresolved::UnknownName(_) | Unresolved::Untagged { .. }));
+    let open = nodes.iter().zip(&answers).filter(|(_, answer)| is_open(answer));
+    let found = aws.instances_by_address(&cluster.vpc, open.flat_map(|(node, _)| addresses(node)).collect()).await;
+    for (node, answer) in nodes.iter().zip(&mut answers) {
+        let addresses = addresses(node);
+        if is_open(answer) && !addresses.is_empty() {
+            match only_one(node, &found, |instance| addresses.iter().any(|ip| instance.has_address(*ip)), cluster) {
+                Err(Unresolved::UnknownName(_)) => {}
+                better => *answer = better,
+            }
+        }
+        if let Some(successor) = answer.as_ref().ok().and_then(|it| it.instance()).filter(|it| is_younger(it, node)) {
+            *answer = Err(Unresolved::Successor(successor.id.clone()));
+        }
+    }
+    answers
+}
+
+/// The address in a host name such as `ip-10-0-0-4`, whatever its domain, and those of `--node-ip`.
+fn addresses(node: &Node) -> Vec<IpAddr> {
+    let host = node.name.split('.').next().and_then(|host| host.strip_prefix("ip-"));
+    let in_name = host.and_then(|address| address.replace('-', ".").parse::<Ipv4Addr>().ok());
+    let given = node.provided_ip.iter().flat_map(|ips| ips.split(',')).filter_map(|ip| ip.parse().ok());
+    in_name.map(IpAddr::V4).into_iter().chain(given).collect()
+}
+
+/// Addresses, and names made from them, are handed out again. An instance cannot have registered a Node before its launch.
+fn is_younger(instance: &Instance, node: &Node) -> bool {
+    instance.launched.is_some_and(|launched| launched.duration_since(node.created) > CLOCK_SKEW)
+}
+
+/// Names repeat across VPCs, so only the cluster's tag makes a match ours.
+fn only_one(
+    node: &Node,
+    found: &Result<Vec<Instance>, AwsError>,
+    matches: impl Fn(&Instance) -> bool,
+    cluster: &Cluster,
+) -> Resolved {
+    let matching = found.as_ref().map_err(Clone::clone)?.iter().filter(|instance| matches(instance));
+    let (ours, others): (Vec<_>, Vec<_>) = matching.partition(|instance| cluster.includes(&instance.tags));
+    match (&ours[..], others.iter().find(|other| other.vpc.as_ref() == Some(&cluster.vpc))) {
+        ([one], _) => Ok((*one).clone().into()),
+        ([], None) => Err(Unresolved::UnknownName(node.name.clone())),
+        ([], Some(other)) => Err(Unresolved::Untagged { id: other.id.clone(), tag: cluster.tag_key() }),
+        (several, _) => {
+            let mut ids = Vec::from_iter(several.iter().map(|instance| instance.id.as_str()));
+            ids.sort_unstable();
+            Err(Unresolved::Ambiguous(ids.join(", ")))
+        }
+    }
+}
