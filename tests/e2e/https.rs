@@ -20,7 +20,7 @@ pub fn on_port(launch: Launch, port: u16) -> Launch {
 }
 
 /// Starts a controller, and gives a client that trusts its self-signed certificate.
-async fn serve(bed: &Bed, launch: Launch) -> (Controller, Client) {
+pub async fn serve(bed: &Bed, launch: Launch) -> (Controller, Client) {
     let (port, folder) = (free_port(), bed.write_file("certificates", "").with_extension("d"));
     let controller = on_port(launch, port).flag(format!("--cert-dir={}", folder.display())).start().await;
     let key = fs::metadata(folder.join("cloud-controller-manager.key")).unwrap();

@@ -15,6 +15,7 @@ mod https_client;
 mod in_tree;
 mod leaks;
 mod lifecycle;
+mod metrics;
 mod nlb;
 mod nlb_faults;
 mod nodes;
@@ -25,6 +26,7 @@ mod session;
 mod tagging;
 mod takeover;
 mod topology;
+mod v2_routes;
 
 use testbed::Bed;
 

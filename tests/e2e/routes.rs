@@ -10,7 +10,7 @@ use crate::nodes::{UNKNOWN_INSTANCE, join};
 
 const NETWORK_UNAVAILABLE: &str = "NetworkUnavailable";
 pub const ROUTED: (&str, &str) = ("False", "RouteCreated");
-const UNROUTED: (&str, &str) = ("True", "NoRouteCreated");
+pub const UNROUTED: (&str, &str) = ("True", "NoRouteCreated");
 
 /// A controller that keeps routes for 100.96.0.0/11 and 2001:db8:f00::/48.
 pub fn routing(bed: &Bed) -> Launch {
@@ -21,18 +21,18 @@ pub fn routing(bed: &Bed) -> Launch {
     ])
 }
 
-async fn node_with(bed: &Bed, cidrs: &[&str]) -> Instance {
+pub async fn node_with(bed: &Bed, cidrs: &[&str]) -> Instance {
     let instance = bed.instance();
     bed.kube.add_node(NewNode::initialised(&instance).pod_cidrs(cidrs)).await;
     instance
 }
 
-fn add_route(bed: &Bed, destination: &str, target: &str) {
+pub fn add_route(bed: &Bed, destination: &str, target: &str) {
     bed.aws.edit(|aws| aws.add_route(&bed.network.route_table, destination, target));
 }
 
 /// Waits until the cluster's table has these routes to instances, and no others.
-async fn routes_become(bed: &Bed, wanted: &[(&str, &Instance)]) {
+pub async fn routes_become(bed: &Bed, wanted: &[(&str, &Instance)]) {
     let wanted: BTreeMap<_, _> =
         wanted.iter().map(|(cidr, instance)| (cidr.to_string(), instance.id.clone())).collect();
     bed.eventually("the routes are as wanted", async || equal(bed.routes(), wanted.clone())).await;

@@ -48,7 +48,10 @@ async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, bool)> {
     let (all_tables, tag) = (ctx.policy().routes.all_tables, ctx.cluster.tag_key());
     let mut tables = ctx.aws.route_tables_of_cluster(&ctx.cluster).await?;
     tables.retain(|table| !all_tables || table.vpc == ctx.cluster.vpc);
-    ensure!(!tables.is_empty(), "no route table has the tag {tag}; tag one, or name it in the cloud config");
+    ensure!(
+        !tables.is_empty(),
+        "no route table has the tag {tag}; tag one, or name it in the cloud config as RouteTableID or in routes.tables"
+    );
     if tables.len() > 1 && !all_tables {
         let ids = Vec::from_iter(tables.iter().map(|table| table.id.as_str())).join(", ");
         bail!("several route tables have the tag {tag} ({ids}); name one as RouteTableID in the cloud config");
