@@ -21,11 +21,12 @@ pub async fn run(flags: Flags) -> anyhow::Result<()> {
     metrics::report_version(flags.version());
     let (health, fence) = (Health::default(), Fence::default());
     let election = Election::prepare(&flags, &fence, &health)?;
-    let config = CloudConfig::load(flags.cloud_config.as_deref())?;
+    let policy = flags.cloud_provider.policy();
+    let config = CloudConfig::load(flags.cloud_config.as_deref(), policy)?;
     let access = client::load_config(&flags.kube).await?;
     let kube = Kube::new(access.clone())?.behind(&fence);
     let accounts = flags.use_service_account_credentials.then(|| Accounts::new(&kube, access.clone())).transpose()?;
-    let Session { aws, cluster } = session::connect(&config, &fence).await?;
+    let Session { aws, cluster } = session::connect(&config, policy, &fence).await?;
     let (flags, config, cluster) = (Arc::new(flags), Arc::new(config), Arc::new(cluster));
     let crew = Crew { flags, config, cluster, aws, kube, accounts, nodes: Store::default() };
     if let Some(port) = port {

@@ -15,6 +15,7 @@ pub mod metrics;
 pub mod provider;
 pub mod rate;
 pub mod server;
+pub mod spelling;
 #[cfg(test)]
 mod reference;
 

@@ -17,6 +17,7 @@ use super::Aws;
 use crate::cluster::Cluster;
 use crate::config::{CloudConfig, Service};
 use crate::election::Fence;
+use crate::provider::Policy;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -26,15 +27,18 @@ pub struct Session {
 }
 
 /// Sends no request at all if the config names the region, the network and the cluster.
-pub async fn connect(config: &CloudConfig, fence: &Fence) -> anyhow::Result<Session> {
+pub async fn connect(config: &CloudConfig, policy: &Policy, fence: &Fence) -> anyhow::Result<Session> {
     let http = http::Client::from_env(fence)?;
     let providers = ProviderConfig::without_region()
         .with_behavior_version(Some(BehaviorVersion::latest()))
         .with_http_client(http.clone());
-    let metadata = Metadata::new(&providers, &config.endpoints)?;
+    let metadata = Metadata::new(&providers, config)?;
     let region = match &config.identity.region {
         Some(region) => region.clone(),
-        None => metadata.region().await?,
+        None => match identity::region_from_env(policy)? {
+            Some(region) => region,
+            None => metadata.region().await?,
+        },
     };
 
     // The number of attempts is left to the SDK: 3, unless AWS_MAX_ATTEMPTS says otherwise.
@@ -45,9 +49,10 @@ pub async fn connect(config: &CloudConfig, fence: &Fence) -> anyhow::Result<Sess
         .no_credentials()
         .load()
         .await;
-    let sdk = credentials::attach(sdk, providers, &metadata, config.identity.role.as_ref());
-
     let overrides = endpoint::in_region(&config.endpoints, &region);
+    let sts = overrides.iter().copied().find(|entry| entry.service == Service::Sts);
+    let sdk = credentials::attach(sdk, providers, &metadata, config.identity.role.as_ref(), sts);
+
     macro_rules! client {
         ($sdk:ident, $service:expr) => {{
             let mut builder = $sdk::config::Builder::from(&sdk);
@@ -63,7 +68,7 @@ pub async fn connect(config: &CloudConfig, fence: &Fence) -> anyhow::Result<Sess
         client!(aws_sdk_elasticloadbalancing, Service::Elb),
         client!(aws_sdk_elasticloadbalancingv2, Service::ElbV2),
     );
-    let cluster = identity::discover(&config.identity, region, &aws, &metadata).await?;
+    let cluster = identity::discover(config, region, &aws, &metadata).await?;
     tracing::info!(id = %cluster.id, region = %cluster.region, vpc = %cluster.vpc, "Serving cluster");
     Ok(Session { aws, cluster })
 }

@@ -5,8 +5,8 @@ mod controller;
 mod flags;
 
 pub use cloud::{
-    AssumedRole, CloudConfig, ConfigError, EndpointOverride, IdentityConfig, IpFamily, LoadBalancerConfig, Network,
-    NodeConfig, RouteConfig, Service,
+    AssumedRole, CloudConfig, ConfigError, EndpointOverride, Format, IdentityConfig, IpFamily, LoadBalancerConfig,
+    Network, NodeConfig, RouteConfig, Service, json_schema,
 };
 pub use controller::Controller;
 pub use flags::{

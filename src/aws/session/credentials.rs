@@ -1,5 +1,7 @@
 //! Credentials: the standard chain, and on top of it the role of the cloud config.
 
+use std::fmt::Display;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use aws_config::SdkConfig;
@@ -15,33 +17,70 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
 use aws_sdk_sts::config::IdentityCache;
 
+use super::endpoint;
 use super::metadata::Metadata;
 use crate::aws::AwsError;
 use crate::aws::metering::CountFailedResponses;
-use crate::config::AssumedRole;
+use crate::config::{AssumedRole, EndpointOverride};
 
 /// The shortest that STS allows, and so within every role's limit.
 const SESSION_SECONDS: i32 = 900;
 
 /// Nothing is fetched until the first request needs it.
-pub fn attach(sdk: SdkConfig, providers: ProviderConfig, metadata: &Metadata, role: Option<&AssumedRole>) -> SdkConfig {
+pub fn attach(
+    sdk: SdkConfig,
+    providers: ProviderConfig,
+    metadata: &Metadata,
+    role: Option<&AssumedRole>,
+    sts: Option<&EndpointOverride>,
+) -> SdkConfig {
     let providers = providers.with_use_fips(sdk.use_fips()).with_use_dual_stack(sdk.use_dual_stack());
-    let chain = chain(&providers.with_region(sdk.region().cloned()), metadata);
+    let web_identity = sts.and_then(|_| WebIdentity::from_env(&sdk, sts));
+    let chain = chain(&providers.with_region(sdk.region().cloned()), metadata, web_identity);
     let sdk = sdk.into_builder().credentials_provider(SharedCredentialsProvider::new(chain)).build();
     let Some(role) = role else { return sdk };
 
-    // The role's credentials are cached, so those that obtain them need not be.
-    let sts = aws_sdk_sts::config::Builder::from(&sdk).identity_cache(IdentityCache::no_cache());
-    let sts = sts.interceptor(CountFailedResponses).build();
-    let provider = RoleProvider { sts: aws_sdk_sts::Client::from_conf(sts), role: role.clone() };
+    let provider = RoleProvider { sts: sts_client(&sdk, sts), role: role.clone() };
     sdk.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build()
 }
 
+fn sts_client(sdk: &SdkConfig, endpoint: Option<&EndpointOverride>) -> aws_sdk_sts::Client {
+    // What STS gives is cached, so the credentials that obtain it need not be.
+    let mut builder = aws_sdk_sts::config::Builder::from(sdk).identity_cache(IdentityCache::no_cache());
+    if let Some(entry) = endpoint {
+        builder.set_endpoint_resolver(Some(endpoint::resolver(entry)));
+    }
+    aws_sdk_sts::Client::from_conf(builder.interceptor(CountFailedResponses).build())
+}
+
+fn session_name() -> String {
+    format!("{}-{:08x}", env!("CARGO_PKG_NAME"), fastrand::u32(..))
+}
+
+fn usable(action: &'static str, given: Option<aws_sdk_sts::types::Credentials>) -> Result<Credentials, AwsError> {
+    let credentials = given.and_then(|given| {
+        let expiry = SystemTime::try_from(given.expiration).ok()?;
+        let token = Some(given.session_token);
+        Some(Credentials::new(given.access_key_id, given.secret_access_key, token, Some(expiry), action))
+    });
+    credentials.ok_or_else(|| AwsError::incomplete(action, "the answer holds no usable credentials"))
+}
+
 /// In the order of the SDK for Go, so that a pod keeps its identity. The SDK for Rust has the files before web identity.
-fn chain(providers: &ProviderConfig, metadata: &Metadata) -> CredentialsProviderChain {
+fn chain(
+    providers: &ProviderConfig,
+    metadata: &Metadata,
+    web_identity: Option<WebIdentity>,
+) -> CredentialsProviderChain {
     let instance = ImdsCredentialsProvider::builder().configure(providers).imds_client(metadata.client());
+    let web_identity = match web_identity {
+        Some(ours) => SharedCredentialsProvider::new(ours),
+        None => {
+            SharedCredentialsProvider::new(WebIdentityTokenCredentialsProvider::builder().configure(providers).build())
+        }
+    };
     CredentialsProviderChain::first_try("Environment", EnvironmentVariableCredentialsProvider::new())
-        .or_else("WebIdentityToken", WebIdentityTokenCredentialsProvider::builder().configure(providers).build())
+        .or_else("WebIdentityToken", web_identity)
         .or_else("Profile", ProfileFileCredentialsProvider::builder().configure(providers).build())
         .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(providers).build())
         .or_else("Ec2InstanceMetadata", instance.build())
@@ -59,7 +98,7 @@ impl RoleProvider {
         const ACTION: &str = "AssumeRole";
         let AssumedRole { arn, account, source_arn } = self.role.clone();
         let request = self.sts.assume_role().role_arn(arn).duration_seconds(SESSION_SECONDS);
-        let request = request.role_session_name(format!("{}-{:08x}", env!("CARGO_PKG_NAME"), fastrand::u32(..)));
+        let request = request.role_session_name(session_name());
         let request = request.customize().mutate_request(move |request| {
             request.headers_mut().insert("x-amz-source-account", account.clone());
             if let Some(source_arn) = &source_arn {
@@ -67,13 +106,7 @@ impl RoleProvider {
             }
         });
         let answer = request.send().await.map_err(|error| AwsError::from_sdk(ACTION, &error))?;
-
-        let credentials = answer.credentials.and_then(|given| {
-            let expiry = SystemTime::try_from(given.expiration).ok()?;
-            let token = Some(given.session_token);
-            Some(Credentials::new(given.access_key_id, given.secret_access_key, token, Some(expiry), ACTION))
-        });
-        credentials.ok_or_else(|| AwsError::incomplete(ACTION, "the answer holds no usable credentials"))
+        usable(ACTION, answer.credentials)
     }
 }
 
@@ -82,9 +115,49 @@ impl ProvideCredentials for RoleProvider {
     where
         Self: 'a,
     {
-        future::ProvideCredentials::new(async {
-            let explain = |error| format!("cannot assume the role {}: {error}", self.role.arn);
-            self.assume().await.map_err(|error| CredentialsError::provider_error(explain(error)))
-        })
+        provide(&self.role.arn, self.assume())
     }
+}
+
+/// The SDK's own provider cannot be told which endpoint to call.
+#[derive(Debug)]
+struct WebIdentity {
+    sts: aws_sdk_sts::Client,
+    token_file: PathBuf,
+    role: String,
+}
+
+impl WebIdentity {
+    fn from_env(sdk: &SdkConfig, endpoint: Option<&EndpointOverride>) -> Option<Self> {
+        let token_file = std::env::var_os("AWS_WEB_IDENTITY_TOKEN_FILE")?.into();
+        Some(Self { token_file, role: std::env::var("AWS_ROLE_ARN").ok()?, sts: sts_client(sdk, endpoint) })
+    }
+
+    async fn assume(&self) -> anyhow::Result<Credentials> {
+        const ACTION: &str = "AssumeRoleWithWebIdentity";
+        // The kubelet replaces the token before it expires.
+        let token = tokio::fs::read_to_string(&self.token_file).await;
+        let token = token.map_err(|error| anyhow::anyhow!("cannot read {:?}: {error}", self.token_file))?;
+        let name = std::env::var("AWS_ROLE_SESSION_NAME").unwrap_or_else(|_| session_name());
+        let request = self.sts.assume_role_with_web_identity().role_arn(&self.role).role_session_name(name);
+        let answer = request.web_identity_token(token).send().await;
+        Ok(usable(ACTION, answer.map_err(|error| AwsError::from_sdk(ACTION, &error))?.credentials)?)
+    }
+}
+
+impl ProvideCredentials for WebIdentity {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        provide(&self.role, self.assume())
+    }
+}
+
+fn provide<'a>(
+    role: &'a str,
+    assuming: impl Future<Output = Result<Credentials, impl Display>> + Send + 'a,
+) -> future::ProvideCredentials<'a> {
+    let explain = move |error| CredentialsError::provider_error(format!("cannot assume the role {role}: {error}"));
+    future::ProvideCredentials::new(async move { assuming.await.map_err(explain) })
 }

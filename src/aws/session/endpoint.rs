@@ -20,9 +20,11 @@ pub fn in_region<'a>(overrides: &'a [EndpointOverride], region: &str) -> Vec<&'a
 }
 
 pub fn resolver(entry: &EndpointOverride) -> SharedEndpointResolver {
-    let mut signing = EndpointAuthScheme::with_capacity("sigv4", 2).put("signingRegion", entry.signing_region.clone());
-    if let Some(name) = &entry.signing_name {
-        signing = signing.put("signingName", name.clone());
+    let mut signing = EndpointAuthScheme::with_capacity("sigv4", 2);
+    for (property, value) in [("signingRegion", &entry.signing_region), ("signingName", &entry.signing_name)] {
+        if let Some(value) = value {
+            signing = signing.put(property, value.clone());
+        }
     }
     SharedEndpointResolver::new(Fixed(Endpoint::builder().url(entry.url.clone()).auth_scheme(signing).build()))
 }

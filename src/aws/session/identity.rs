@@ -4,11 +4,20 @@ use anyhow::{Context, bail};
 
 use super::metadata::Metadata;
 use crate::aws::Aws;
-use crate::cluster::{CLUSTER_TAG_PREFIX, Cluster, LEGACY_CLUSTER_TAG, OwnInstance, Tags};
-use crate::config::{IdentityConfig, Network};
+use crate::cluster::{CLUSTER_TAG_PREFIX, Cluster, LEGACY_CLUSTER_TAG, OwnInstance, Tags, region_of_zone};
+use crate::config::{CloudConfig, Format, Network};
+use crate::provider::Policy;
+
+pub fn region_from_env(policy: &Policy) -> anyhow::Result<Option<String>> {
+    let given = |name| Some((name, std::env::var_os(name).filter(|value| policy.typed_config && !value.is_empty())?));
+    let Some((name, value)) = given("AWS_REGION").or_else(|| given("AWS_DEFAULT_REGION")) else { return Ok(None) };
+    // It becomes part of a host name.
+    let region = value.to_str().filter(|text| region_of_zone(text) == Some(text) && *text == text.to_lowercase());
+    Ok(Some(region.with_context(|| format!("{name}={value:?} is not a region such as us-west-2"))?.into()))
+}
 
 pub async fn discover(
-    config: &IdentityConfig,
+    CloudConfig { identity: config, format, .. }: &CloudConfig,
     region: String,
     aws: &Aws,
     metadata: &Metadata,
@@ -25,31 +34,31 @@ pub async fn discover(
     })?;
     let (id, legacy_tag) = match named {
         Some(named) => named,
-        None => {
-            cluster_id(&instance.tags).with_context(|| format!("cannot tell the cluster of our own instance {own}"))?
-        }
+        None => cluster_id(&instance.tags, *format)
+            .with_context(|| format!("cannot tell the cluster of our own instance {own}"))?,
     };
+    let vpc = config.network.as_ref().map(|network| network.vpc.clone()).or_else(|| instance.vpc.clone());
     Ok(Cluster {
         id,
         legacy_tag,
         region,
-        vpc: instance.vpc.with_context(|| format!("our own instance {own} is in no VPC"))?,
-        fallback_subnet: instance.subnet,
+        fallback_subnet: instance.subnet.filter(|_| instance.vpc == vpc),
+        vpc: vpc.with_context(|| format!("our own instance {own} is in no VPC"))?,
         own_instance: Some(OwnInstance { id: own, private_dns_name: instance.private_dns_name.unwrap_or_default() }),
     })
 }
 
 /// The cluster ID in an instance's tags, and whether the legacy tag is among them.
-fn cluster_id(tags: &Tags) -> anyhow::Result<(String, bool)> {
-    const OR_CONFIG: &str = "or set KubernetesClusterID in the cloud config";
+fn cluster_id(tags: &Tags, format: Format) -> anyhow::Result<(String, bool)> {
+    let or_config = format!("or set {} in the cloud config", format.cluster_key());
     let current = tags.keys().filter_map(|key| key.strip_prefix(CLUSTER_TAG_PREFIX));
     let legacy = tags.get(LEGACY_CLUSTER_TAG).map(String::as_str).filter(|id| !id.is_empty());
     let mut ids: Vec<_> = current.filter(|id| !id.is_empty()).chain(legacy).collect();
     ids.dedup();
     match ids[..] {
         [id] => Ok((id.to_owned(), legacy.is_some())),
-        [] => bail!("it has no tag {CLUSTER_TAG_PREFIX}ID; add one, {OR_CONFIG}"),
-        _ => bail!("its tags name the clusters {ids:?}; keep one, {OR_CONFIG}"),
+        [] => bail!("it has no tag {CLUSTER_TAG_PREFIX}ID; add one, {or_config}"),
+        _ => bail!("its tags name the clusters {ids:?}; keep one, {or_config}"),
     }
 }
 
@@ -62,7 +71,7 @@ mod tests {
     const LEGACY_A: (&str, &str) = ("KubernetesCluster", "a");
 
     fn id_of(tags: &[(&str, &str)]) -> anyhow::Result<(String, bool)> {
-        cluster_id(&tags.iter().map(|&(key, value)| (key.into(), value.into())).collect())
+        cluster_id(&tags.iter().map(|&(key, value)| (key.into(), value.into())).collect(), Format::Ini)
     }
 
     #[test]

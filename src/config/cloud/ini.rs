@@ -28,7 +28,8 @@ pub fn parse(text: &str, findings: &mut Findings) -> Vec<Section> {
 
     while let Some((line, text)) = lines.next() {
         let text = text.trim_start();
-        if is_blank(text) {
+        // Tools that write YAML put their marker at the top of any file.
+        if is_blank(text.strip_prefix("---").filter(|_| !seen_header).unwrap_or(text)) {
             continue;
         }
         if let Some(header) = text.strip_prefix('[') {
@@ -51,7 +52,7 @@ pub fn parse(text: &str, findings: &mut Findings) -> Vec<Section> {
     sections
 }
 
-fn is_blank(text: &str) -> bool {
+pub fn is_blank(text: &str) -> bool {
     text.trim_start().chars().next().is_none_or(|c| c == ';' || c == '#')
 }
 

@@ -7,26 +7,60 @@ mod reference;
 #[cfg(test)]
 mod tests;
 mod v1;
+mod v2;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use regex_lite::Regex;
+
+pub use self::v2::json_schema;
+use crate::cluster::Tags;
+use crate::provider::Policy;
 
 /// Kubernetes' own limit for the ConfigMap or Secret that such a file comes from.
 const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct CloudConfig {
+    pub format: Format,
     pub identity: IdentityConfig,
     /// Where two apply to one service, the earlier wins.
     pub endpoints: Vec<EndpointOverride>,
     pub nodes: NodeConfig,
     pub routes: RouteConfig,
     pub load_balancers: LoadBalancerConfig,
+}
+
+/// The kind of file that was given or, with none, that the provider prefers. It only decides which keys advice names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Ini,
+    /// An `AWSCloudConfig`, in YAML or JSON.
+    Typed,
+}
+
+impl Format {
+    pub fn cluster_key(self) -> &'static str {
+        match self {
+            Self::Ini => "KubernetesClusterID",
+            Self::Typed => "config.clusterName",
+        }
+    }
+
+    /// The keys that together make the metadata service needless.
+    pub fn identity_keys(self) -> &'static str {
+        match self {
+            Self::Ini => "Region, VPC, SubnetID and KubernetesClusterID",
+            Self::Typed => "config.clusterName, config.region and config.vpc",
+        }
+    }
 }
 
 /// Where and as whom we act. What is left out comes from the instance that we run on.
@@ -54,11 +88,23 @@ pub struct AssumedRole {
     pub source_arn: Option<String>,
 }
 
+impl AssumedRole {
+    fn parse(arn: &str) -> Option<Self> {
+        match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
+            ["arn", _, _, _, account, resource] if !account.is_empty() && !resource.is_empty() => {
+                Some(Self { arn: arn.into(), account: account.into(), source_arn: None })
+            }
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     Ec2,
     Elb,
     ElbV2,
+    Sts,
     Metadata,
 }
 
@@ -68,8 +114,16 @@ pub struct EndpointOverride {
     /// The only region in which it applies, if there is one.
     pub region: Option<String>,
     pub url: String,
-    pub signing_region: String,
+    /// By default our own.
+    pub signing_region: Option<String>,
     pub signing_name: Option<String>,
+}
+
+impl EndpointOverride {
+    fn is_url(text: &str) -> bool {
+        let uri = text.parse::<http::Uri>();
+        uri.is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host() != Some(""))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -121,6 +175,15 @@ pub struct LoadBalancerConfig {
     pub health_probe_mode: String,
     pub shared_probe_port: u16,
     pub shared_probe_path: String,
+    pub readable_names: bool,
+    pub internal_by_default: bool,
+    /// For everything that is created. None of them tells who owns a resource.
+    pub tags: Tags,
+    /// Empty means that they are found from the instances.
+    pub node_security_groups: Vec<String>,
+    pub node_port_range: RangeInclusive<u16>,
+    /// For each NLB.
+    pub max_targets: usize,
 }
 
 impl Default for LoadBalancerConfig {
@@ -132,6 +195,12 @@ impl Default for LoadBalancerConfig {
             health_probe_mode: "ServiceNodePort".into(),
             shared_probe_port: 10256,
             shared_probe_path: "/healthz".into(),
+            readable_names: true,
+            internal_by_default: false,
+            tags: Tags::new(),
+            node_security_groups: Vec::new(),
+            node_port_range: 30000..=32767,
+            max_targets: 500,
         }
     }
 }
@@ -146,14 +215,14 @@ pub enum ConfigError {
 
 impl CloudConfig {
     /// Reads the file, or gives the defaults if there is none. Settings that have no effect are logged as warnings.
-    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
-        let Some(path) = path else { return Ok(Self::default()) };
+    pub fn load(path: Option<&Path>, policy: &Policy) -> Result<Self, ConfigError> {
+        let Some(path) = path else { return Ok(Self::parse(b"", policy).0) };
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|source| ConfigError::Unreadable { path: path.into(), source })?;
 
-        let (config, findings) = Self::parse(&bytes);
+        let (config, findings) = Self::parse(&bytes, policy);
         for warning in &findings.warnings {
             tracing::warn!("Cloud config, {warning}");
         }
@@ -167,10 +236,11 @@ impl CloudConfig {
         Err(ConfigError::Invalid { path: path.into(), faults })
     }
 
-    fn parse(bytes: &[u8]) -> (Self, Findings) {
+    fn parse(bytes: &[u8], policy: &Policy) -> (Self, Findings) {
         let mut findings = Findings::default();
-        let config = match ini_text(bytes) {
-            Ok(text) => v1::read(&text, &mut findings),
+        let config = match recognise(bytes, policy) {
+            Ok((Format::Ini, text)) => v1::read(&text, policy.typed_config, &mut findings),
+            Ok((format @ Format::Typed, text)) => Self { format, ..v2::read(&text, &mut findings) },
             Err(message) => {
                 findings.faults.push(Finding { line: None, message });
                 Self::default()
@@ -182,8 +252,8 @@ impl CloudConfig {
     }
 }
 
-/// The file's text with plain line ends, if it can be an INI file at all.
-fn ini_text(bytes: &[u8]) -> Result<String, String> {
+/// The file's format and its text with plain line ends, if the provider can read it at all.
+fn recognise(bytes: &[u8], policy: &Policy) -> Result<(Format, String), String> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err("it is larger than 1 MiB; check that --cloud-config names the right file".into());
     }
@@ -191,17 +261,19 @@ fn ini_text(bytes: &[u8]) -> Result<String, String> {
     let text = text.ok_or("it is not UTF-8 text; save it as UTF-8")?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
 
-    let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(['#', ';']));
+    let is_filler = |line: &str| ini::is_blank(line.strip_prefix("---").unwrap_or(line));
     let is_yaml = |line: &str| {
-        ["---", "%YAML", "{"].iter().any(|start| line.starts_with(start))
-            || line.split_once(':').is_some_and(|(key, _)| key.chars().all(char::is_alphanumeric))
+        ["---", "%YAML", "{", "//"].iter().any(|start| line.starts_with(start))
+            || line.split_once(':').is_some_and(|(key, _)| !key.contains(['=', '[']))
     };
-    if first.is_some_and(is_yaml) {
-        return Err("it looks like YAML or JSON, which is the format of --cloud-provider=aws/v2; \
-                    --cloud-provider=aws reads an INI file that starts with [Global]"
-            .into());
+    match (text.lines().map(str::trim).find(|line| !is_filler(line)).map(is_yaml), policy.typed_config) {
+        (Some(true), true) => Ok((Format::Typed, text)),
+        (None, true) => Ok((Format::Typed, String::new())),
+        (Some(true), false) => Err("it looks like YAML or JSON, which is the format of --cloud-provider=aws/v2; \
+                                    --cloud-provider=aws reads an INI file that starts with [Global]"
+            .into()),
+        _ => Ok((Format::Ini, text)),
     }
-    Ok(text)
 }
 
 #[derive(Debug)]

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::provider::Provider::V1;
 
 fn messages(findings: &[Finding]) -> Vec<String> {
     findings.iter().map(Finding::to_string).collect()
@@ -9,7 +10,7 @@ fn messages(findings: &[Finding]) -> Vec<String> {
 /// The config and the warnings of a valid file.
 #[track_caller]
 fn valid(text: &str) -> (CloudConfig, Vec<String>) {
-    let (config, findings) = CloudConfig::parse(text.as_bytes());
+    let (config, findings) = CloudConfig::parse(text.as_bytes(), V1.policy());
     assert_eq!(messages(&findings.faults), [""; 0], "{text}");
     (config, messages(&findings.warnings))
 }
@@ -20,7 +21,7 @@ fn global(keys: &str) -> CloudConfig {
 }
 
 fn faults(bytes: impl AsRef<[u8]>) -> Vec<String> {
-    messages(&CloudConfig::parse(bytes.as_ref()).1.faults)
+    messages(&CloudConfig::parse(bytes.as_ref(), V1.policy()).1.faults)
 }
 
 fn service_override(label: &str, service: &str, url: &str) -> String {
@@ -30,7 +31,7 @@ fn service_override(label: &str, service: &str, url: &str) -> String {
 #[test]
 fn an_empty_file_gives_the_defaults() {
     let (config, warnings) = valid("");
-    assert_eq!(format!("{config:?}"), format!("{:?}", CloudConfig::load(None).unwrap()));
+    assert_eq!(format!("{config:?}"), format!("{:?}", CloudConfig::load(None, V1.policy()).unwrap()));
     assert!(warnings.is_empty());
     let critical = |instance_type| config.nodes.topology_critical_types.is_match(instance_type);
     assert_eq!(["p5.48xlarge", "hpc7g.4xlarge", "m5.large"].map(critical), [true, true, false]);
@@ -193,7 +194,7 @@ proptest! {
         bytes in prop::collection::vec(any::<u8>(), 0..40),
     ) {
         for file in [format!("[Global]\n{}", lines.join("\n")).into_bytes(), bytes] {
-            let (_, Findings { faults, warnings }) = CloudConfig::parse(&file);
+            let (_, Findings { faults, warnings }) = CloudConfig::parse(&file, V1.policy());
             for finding in faults.iter().chain(&warnings) {
                 prop_assert!(!finding.message.contains(char::is_control), "{finding:?}");
             }

@@ -7,12 +7,13 @@ use regex_lite::Regex;
 use super::ini::{self, Section};
 use super::keys::{self, Setting, Settings};
 use super::{
-    AssumedRole, CloudConfig, EndpointOverride, Findings, IdentityConfig, IpFamily, LoadBalancerConfig, Network,
-    NodeConfig, RouteConfig, Service,
+    AssumedRole, CloudConfig, EndpointOverride, Findings, Format, IdentityConfig, IpFamily, LoadBalancerConfig,
+    Network, NodeConfig, RouteConfig, Service,
 };
 use crate::cluster::region_of_zone;
 
-pub fn read(text: &str, findings: &mut Findings) -> CloudConfig {
+/// With `any_case`, enumerated values ignore case, which to upstream they do not.
+pub fn read(text: &str, any_case: bool, findings: &mut Findings) -> CloudConfig {
     let sections = ini::parse(text, findings);
     let (mut global, mut overrides) = (Settings::default(), Vec::new());
     for section in &sections {
@@ -24,12 +25,19 @@ pub fn read(text: &str, findings: &mut Findings) -> CloudConfig {
         }
     }
     CloudConfig {
+        format: Format::Ini,
         identity: identity(&global, findings),
-        endpoints: endpoints(&overrides, findings),
-        nodes: nodes(&global, findings),
+        endpoints: endpoints(&overrides, any_case, findings),
+        nodes: nodes(&global, any_case, findings),
         routes: RouteConfig { tables: Vec::from_iter(global.text(&keys::ROUTE_TABLE_ID)) },
-        load_balancers: load_balancers(&global, findings),
+        load_balancers: load_balancers(&global, any_case, findings),
     }
+}
+
+/// The known spelling of `text`, or else `text` itself.
+fn spelt<'a>(text: &'a str, known: &[&'a str], any_case: bool) -> &'a str {
+    let folds = any_case && !known.contains(&text);
+    known.iter().find(|known| folds && known.eq_ignore_ascii_case(text)).unwrap_or(&text)
 }
 
 fn identity(global: &Settings, findings: &mut Findings) -> IdentityConfig {
@@ -88,23 +96,18 @@ fn assumed_role(global: &Settings, findings: &mut Findings) -> Option<AssumedRol
     if let Some(source) = source.filter(|source| !printable(*source)) {
         source.refuse("is not an ARN", findings);
     }
-    match role.text.splitn(6, ':').collect::<Vec<_>>()[..] {
-        ["arn", _, _, _, account, resource] if printable(role) && !account.is_empty() && !resource.is_empty() => {
-            let source_arn = global.text(&keys::SOURCE_ARN);
-            Some(AssumedRole { arn: role.text.into(), account: account.into(), source_arn })
-        }
-        _ => {
-            role.refuse("is not an ARN such as arn:aws:iam::111122223333:role/NAME", findings);
-            None
-        }
-    }
+    let Some(parsed) = AssumedRole::parse(role.text).filter(|_| printable(role)) else {
+        role.refuse("is not an ARN such as arn:aws:iam::111122223333:role/NAME", findings);
+        return None;
+    };
+    Some(AssumedRole { source_arn: global.text(&keys::SOURCE_ARN), ..parsed })
 }
 
-fn nodes(global: &Settings, findings: &mut Findings) -> NodeConfig {
+fn nodes(global: &Settings, any_case: bool, findings: &mut Findings) -> NodeConfig {
     let mut config = NodeConfig::default();
     let mut families = Vec::new();
     for item in global.all(&keys::IP_FAMILIES) {
-        let family = match item.text {
+        let family = match spelt(item.text, &["ipv4", "ipv6"], any_case) {
             "ipv4" => IpFamily::V4,
             "ipv6" => IpFamily::V6,
             _ => {
@@ -128,13 +131,14 @@ fn nodes(global: &Settings, findings: &mut Findings) -> NodeConfig {
     config
 }
 
-fn load_balancers(global: &Settings, findings: &mut Findings) -> LoadBalancerConfig {
+fn load_balancers(global: &Settings, any_case: bool, findings: &mut Findings) -> LoadBalancerConfig {
     let mut mode = |key, known: &[&str]| {
         let mode = global.get(key)?;
-        if !known.contains(&mode.text) {
+        let text = spelt(mode.text, known, any_case);
+        if !known.contains(&text) {
             mode.warn(&format!("is not {}, so Services that need an NLB will fail", known.join(" or ")), findings);
         }
-        Some(mode.text.to_owned())
+        Some(text.to_owned())
     };
     let default = LoadBalancerConfig::default();
     LoadBalancerConfig {
@@ -144,6 +148,7 @@ fn load_balancers(global: &Settings, findings: &mut Findings) -> LoadBalancerCon
         health_probe_mode: mode(&keys::PROBE_MODE, &["ServiceNodePort", "Shared"]).unwrap_or(default.health_probe_mode),
         shared_probe_port: global.port(&keys::PROBE_PORT).unwrap_or(default.shared_probe_port),
         shared_probe_path: global.text(&keys::PROBE_PATH).unwrap_or(default.shared_probe_path),
+        ..default
     }
 }
 
@@ -157,7 +162,7 @@ const SERVICE_NAMES: [(&str, &[Service]); 6] = [
     ("elasticloadbalancing", &[Service::Elb, Service::ElbV2]),
 ];
 
-fn endpoints(sections: &[&Section], findings: &mut Findings) -> Vec<EndpointOverride> {
+fn endpoints(sections: &[&Section], any_case: bool, findings: &mut Findings) -> Vec<EndpointOverride> {
     let mut first_lines = BTreeMap::new();
     let mut ranked = Vec::new();
     for section in sections {
@@ -171,16 +176,16 @@ fn endpoints(sections: &[&Section], findings: &mut Findings) -> Vec<EndpointOver
         });
         let [Some(name), Some(region), Some(url), Some(signing_region)] = required else { continue };
         let region = region.text.trim();
+        let service = spelt(name.text.trim(), &SERVICE_NAMES.map(|(known, _)| known), any_case);
 
-        if let Some(line) = first_lines.insert((name.text.trim(), region), name.line) {
+        if let Some(line) = first_lines.insert((service, region), name.line) {
             name.refuse(&format!("is already overridden for {region:?} on line {line}; keep one"), findings);
         }
-        let Some(rank) = SERVICE_NAMES.iter().position(|(known, _)| *known == name.text.trim()) else {
+        let Some(rank) = SERVICE_NAMES.iter().position(|(known, _)| *known == service) else {
             name.warn(&format!("is ignored; the services that we call are {}", keys::SERVICE.meaning), findings);
             continue;
         };
-        let uri = url.text.parse::<http::Uri>();
-        if !uri.is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host() != Some("")) {
+        if !EndpointOverride::is_url(url.text) {
             url.refuse(&format!("must be {}", keys::URL.meaning), findings);
         }
         ranked.extend(SERVICE_NAMES[rank].1.iter().map(|&service| {
@@ -189,7 +194,7 @@ fn endpoints(sections: &[&Section], findings: &mut Findings) -> Vec<EndpointOver
                 // The metadata service is asked before the region is known.
                 region: (service != Service::Metadata).then(|| region.into()),
                 url: url.text.into(),
-                signing_region: signing_region.text.into(),
+                signing_region: Some(signing_region.text.into()),
                 signing_name: settings.text(&keys::SIGNING_NAME),
             };
             (rank, entry)
