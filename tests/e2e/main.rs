@@ -26,6 +26,8 @@ mod session;
 mod tagging;
 mod takeover;
 mod topology;
+mod v2_config;
+mod v2_nodes;
 mod v2_routes;
 
 use testbed::Bed;
