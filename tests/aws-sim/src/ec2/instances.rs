@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::filter::{Field, Filtered, Filters, each, one};
 use super::lookup::INSTANCE;
-use super::{done, interfaces, security_groups, tags};
+use super::{done, health, interfaces, security_groups, tags};
 use crate::request::Request;
 use crate::state::{Account, HostnameType, Instance, InstanceState, NetworkInterface, Tags};
 use crate::wire::{Page, Params, Result, Xml, ensure, timestamp};
@@ -94,15 +94,19 @@ pub(super) fn sole_interface<'a>(aws: &'a Account, id: &str) -> Result<&'a Netwo
     Ok(&interfaces[0])
 }
 
-fn read_ids(params: &Params, page: &Page) -> Result<BTreeSet<String>> {
+pub(super) fn read_ids(params: &Params, page: &Page) -> Result<BTreeSet<String>> {
     let ids: BTreeSet<_> = params.texts("InstanceId")?;
     let compatible = ids.is_empty() || page.size.is_none();
     ensure!(compatible, "InvalidParameterCombination", "Instance IDs cannot be used with MaxResults");
     Ok(ids)
 }
 
-fn write(aws: &Account, instance: &Instance) -> Xml {
+pub(super) fn write_state(instance: &Instance) -> Xml {
     let (state, code) = instance.state.name_and_code();
+    Xml::new().child("instanceState", Xml::new().text("code", code).text("name", state))
+}
+
+fn write(aws: &Account, instance: &Instance) -> Xml {
     let hostname_type = match instance.hostname_type {
         HostnameType::IpName => "ip-name",
         HostnameType::ResourceName => "resource-name",
@@ -119,7 +123,9 @@ fn write(aws: &Account, instance: &Instance) -> Xml {
     let interfaces = instance.interfaces.iter().rev().map(|it| interfaces::write(aws, it, None));
     (Xml::new().text("instanceId", &instance.id))
         .text("instanceType", &instance.instance_type)
-        .child("instanceState", Xml::new().text("code", code).text("name", state))
+        .and(write_state(instance))
+        .optional("instanceLifecycle", instance.spot.as_ref().map(|_| "spot"))
+        .optional("spotInstanceRequestId", instance.spot.as_ref().map(|_| health::spot_request_id(&instance.id)))
         .text("launchTime", timestamp(instance.launch_time))
         .child("placement", Xml::new().text("availabilityZone", &instance.zone))
         .text("privateDnsName", &instance.private_dns_name)

@@ -1,6 +1,7 @@
 //! EC2.
 
 mod filter;
+mod health;
 mod instances;
 mod interfaces;
 mod lookup;
@@ -17,6 +18,8 @@ pub(crate) fn action(name: &str) -> Option<Action> {
     Some(match name {
         "DescribeInstances" => instances::describe,
         "DescribeInstanceTopology" => instances::describe_topology,
+        "DescribeInstanceStatus" => health::describe_status,
+        "DescribeSpotInstanceRequests" => health::describe_spot_requests,
         "ModifyInstanceAttribute" => instances::modify_attribute,
         "DescribeNetworkInterfaces" => interfaces::describe,
         "ModifyNetworkInterfaceAttribute" => interfaces::modify_attribute,

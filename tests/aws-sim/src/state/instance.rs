@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::Tags;
+use super::{Health, SpotRequest, Tags};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
@@ -27,6 +27,10 @@ pub struct Instance {
     pub managed: bool,
     /// The network nodes above it, from the top. Empty for a type that has no topology.
     pub topology: Vec<String>,
+    #[serde(default)]
+    pub health: Health,
+    /// `None` for an On-Demand instance.
+    pub spot: Option<SpotRequest>,
     pub tags: Tags,
 }
 

@@ -1,6 +1,7 @@
 //! What an account holds, as plain data: tests read it, compare it, change it by hand and keep it as JSON.
 
 mod classic;
+mod health;
 mod instance;
 mod network;
 mod nlb;
@@ -13,6 +14,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 
 pub use classic::*;
+pub use health::*;
 pub use instance::*;
 pub use network::*;
 pub use nlb::*;

@@ -2,6 +2,7 @@
 
 mod classic;
 mod faults;
+mod health;
 mod identity;
 mod instances;
 mod nlb;
