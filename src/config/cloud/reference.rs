@@ -21,13 +21,20 @@ fn the_page_lists_every_key() {
     let (global, overrides) = (table(GLOBAL), table(SERVICE_OVERRIDE));
     let LoadBalancerConfig { health_probe_mode, shared_probe_port, shared_probe_path, .. } = Default::default();
     let types = NodeConfig::default().topology_critical_types;
+    let typed = super::v2::reference::section();
     let page = format!(
         r#"# Cloud config
 
 <!-- Made from src/config/cloud by `UPDATE_DOCS=1 cargo test --lib`. -->
 
-`--cloud-config` names an INI file, which is read once at start. On an instance that has the cluster's tag, none is
-needed. This one needs no instance and no metadata service:
+`--cloud-config` names a file, which is read once at start. On an instance that has the cluster's tag, none is needed.
+`aws/v2` reads an `AWSCloudConfig`, in YAML or JSON, or an [INI file](#ini), and tells them apart by content. `aws` reads
+only INI. Either is UTF-8 of at most 1 MiB; a byte-order mark, CRLF and a leading `---` are fine.
+
+{typed}
+## INI
+
+This file needs no instance and no metadata service:
 
 ```ini
 [Global]
@@ -39,16 +46,16 @@ KubernetesClusterID = prod
 
 Names ignore case. `;` and `#` start a comment, except inside double quotes. A boolean is `true`, `yes`, `on` or `1`,
 or their opposites. A list repeats its key, as commas do not split it. Unknown keys and sections log a warning; all other
-faults are reported together, by line, and stop start-up.
+faults are reported together, by line, and stop start-up. Enumerated values ignore case only under `aws/v2`.
 
-## `[Global]`
+### `[Global]`
 
 {global}
 By default Nodes get `ipv4` addresses, and the probe mode is `{health_probe_mode}`. `Shared` probes ask port
 {shared_probe_port} for `{shared_probe_path}`. The default pattern of instance types is
 `{types}`.
 
-## `[ServiceOverride "any label"]`
+### `[ServiceOverride "any label"]`
 
 Each section redirects one AWS service, and beats `AWS_ENDPOINT_URL`. The first four keys are required. The in-tree
 provider's names `ec2` and `elasticloadbalancing` work too. An `ec2imds` section applies in every region.
@@ -58,16 +65,16 @@ provider's names `ec2` and `elasticloadbalancing` work too. An `ec2imds` section
 
 | What | First match wins |
 |---|---|
-| Region | `Zone`; `Region`; the metadata service. `AWS_REGION` plays no part |
-| VPC, and subnet of last resort | `VPC` and `SubnetID`, if the file has `VPC`, a cluster ID, and `SubnetID` or `RoleARN`; those of our own instance |
-| Cluster ID | `KubernetesClusterID` or `KubernetesClusterTag`; our own instance's tag `kubernetes.io/cluster/ID` or `KubernetesCluster`. `--cluster-name` plays no part |
+| Region | `region`, or `Zone`, then `Region`; under `aws/v2` only, `AWS_REGION`, then `AWS_DEFAULT_REGION`; the metadata service |
+| VPC, and subnet of last resort | `vpc`, or `VPC` and `SubnetID` if the INI file has `VPC`, a cluster ID, and `SubnetID` or `RoleARN`; those of our own instance |
+| Cluster ID | `clusterName`, `KubernetesClusterID` or `KubernetesClusterTag`; our own instance's tag `kubernetes.io/cluster/ID` or `KubernetesCluster`. `--cluster-name` plays no part |
 | Credentials | The first of: environment, web identity, shared files, container endpoint, instance profile |
 
 Our own instance is the one that the metadata service names. To reach that service, a pod needs the host network, or a
 metadata hop limit of at least 2.
 
-With `RoleARN`, those credentials only assume the role, for 15 minutes at a time. The request carries the role's account
-and `SourceARN`, for a trust policy's `aws:SourceAccount` and `aws:SourceArn`.
+With a role, those credentials only assume the role, for 15 minutes at a time. The request carries the role's account
+and the source ARN, for a trust policy's `aws:SourceAccount` and `aws:SourceArn`.
 
 The SDK's variables apply, among them `AWS_ENDPOINT_URL`, `AWS_USE_FIPS_ENDPOINT`, `AWS_USE_DUALSTACK_ENDPOINT`,
 `AWS_CA_BUNDLE`, `AWS_MAX_ATTEMPTS`, `AWS_EC2_METADATA_DISABLED`, `HTTPS_PROXY` and `NO_PROXY`.

@@ -2,7 +2,11 @@
 
 mod checks;
 mod keys;
+#[cfg(test)]
+pub mod reference;
 mod schema;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 
