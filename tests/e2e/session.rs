@@ -12,19 +12,19 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::bed;
 use crate::process::refused;
 
-const ROLE: &str = "arn:aws:iam::111122223333:role/controller";
+pub const ROLE: &str = "arn:aws:iam::111122223333:role/controller";
 
-fn calls(sim: &Sim, api: Api) -> Vec<Call> {
+pub fn calls(sim: &Sim, api: Api) -> Vec<Call> {
     sim.calls().into_iter().filter(|call| call.api == api).collect()
 }
 
 /// A controller with no cloud config, on an instance of the cluster.
-fn on_an_instance(bed: &Bed) -> Launch {
+pub fn on_an_instance(bed: &Bed) -> Launch {
     bed.aws.serve_metadata_of(&bed.instance().id);
     bed.controller().without_flag("--cloud-config")
 }
 
-fn without_keys(launch: Launch) -> Launch {
+pub fn without_keys(launch: Launch) -> Launch {
     launch.without_env("AWS_ACCESS_KEY_ID").without_env("AWS_SECRET_ACCESS_KEY")
 }
 
@@ -34,7 +34,7 @@ fn service_override(service: &str, region: &str, url: &str) -> String {
     )
 }
 
-async fn initialise_a_node(bed: &Bed) {
+pub async fn initialise_a_node(bed: &Bed) {
     let node = bed.kube.add_node(NewNode::fresh(&bed.instance())).await;
     bed.initialised(node.name()).await;
 }
