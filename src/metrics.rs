@@ -38,6 +38,11 @@ metrics! {
     DELETIONS_WITHHELD: IntGaugeVec "aws_ccm_node_deletions_withheld" ["reason"],
         "Unready Nodes that EC2 does not know but that are kept, as the account and region are unproven. `reason` is \
          `no_ready_instance`, `no_subnets` or `aws_error`";
+    HEALTH_NODES: IntGaugeVec "aws_ccm_ec2_health_nodes" ["condition", "status"],
+        "Nodes by EC2 health condition and its status, which is `True`, `False` or `Unknown`";
+    HEALTH_POLL_AGE: IntGaugeVec "aws_ccm_ec2_health_poll_age_seconds" ["poll"],
+        "Time since a poll of EC2's health last ended without an error, or else since the controller started. `poll` \
+         is `status` or `spot`";
     ROUTE_SYNCS: IntCounterVec "route_controller_route_sync_total" [],
         "Passes of the route controller";
     SERVICE_SYNCS: IntCounterVec "service_controller_loadbalancer_sync_total" [],

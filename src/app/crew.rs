@@ -86,6 +86,7 @@ fn control_loop(controller: Controller, context: Context) -> BoxFuture<'static, 
         Controller::Lifecycle => controllers::lifecycle::run(context).boxed(),
         Controller::Route => controllers::route::run(context).boxed(),
         Controller::Service => controllers::service::run(context).boxed(),
+        Controller::Health => controllers::health::run(context).boxed(),
         Controller::Tagging => controllers::tagging::run(context).boxed(),
     }
 }

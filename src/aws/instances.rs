@@ -13,9 +13,9 @@ use crate::machine::InstanceId;
 pub const INSTANCES_PER_CALL: usize = filter::VALUES_PER_FILTER;
 
 const ACTION: &str = "DescribeInstances";
-const NOT_FOUND: &str = "InvalidInstanceID.NotFound";
-const MALFORMED: &str = "InvalidInstanceID.Malformed";
-const PAGE_SIZE: i32 = 1000;
+pub(super) const NOT_FOUND: &str = "InvalidInstanceID.NotFound";
+pub(super) const MALFORMED: &str = "InvalidInstanceID.Malformed";
+pub(super) const PAGE_SIZE: i32 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
@@ -102,7 +102,7 @@ impl InstanceState {
         }
     }
 
-    fn from_sdk(state: Option<sdk::InstanceState>) -> Self {
+    pub(super) fn from_sdk(state: Option<sdk::InstanceState>) -> Self {
         let name = state.and_then(|state| state.name);
         let name = name.as_ref().map(sdk::InstanceStateName::as_str);
         Self::KNOWN.into_iter().find(|known| Some(known.name()) == name).unwrap_or(Self::Unknown)
@@ -159,7 +159,7 @@ impl Aws {
         Ok(found)
     }
 
-    async fn filter_instances(
+    pub(super) async fn filter_instances(
         &self,
         name: &str,
         values: impl IntoIterator<Item = &str>,

@@ -5,6 +5,7 @@ mod elbv2;
 mod error;
 
 mod filter;
+mod health;
 mod instances;
 mod interfaces;
 mod metering;
@@ -26,6 +27,9 @@ pub use self::elb::{DESCRIBE_TAGS, SET_CERTIFICATE};
 pub use self::elbv2::DESCRIBE_TARGET_GROUPS;
 pub use self::error::{AwsError, ErrorKind};
 
+pub use self::health::{
+    Check, InstanceStatus, SPOT_REQUESTS_PER_PAGE, STATUSES_PER_CALL, ScheduledEvent, SpotRequest, Statuses,
+};
 pub use self::instances::{Capacity, INSTANCES_PER_CALL, Instance, InstanceState, Interface};
 pub use self::interfaces::FargateInterface;
 pub use self::route_tables::{Route, RouteTable, Target};

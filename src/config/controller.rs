@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::provider::Policy;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Controller {
     Node,
@@ -10,6 +12,7 @@ pub enum Controller {
     Service,
     Route,
     Tagging,
+    Health,
 }
 
 struct Names {
@@ -20,7 +23,7 @@ struct Names {
 }
 
 impl Controller {
-    pub const ALL: [Self; 5] = [Self::Node, Self::Lifecycle, Self::Service, Self::Route, Self::Tagging];
+    pub const ALL: [Self; 6] = [Self::Node, Self::Lifecycle, Self::Service, Self::Route, Self::Tagging, Self::Health];
 
     const fn names(self) -> Names {
         let (name, alias, service_account, event_source) = match self {
@@ -34,6 +37,7 @@ impl Controller {
             Self::Service => ("service-lb-controller", "service", "service-controller", "service-controller"),
             Self::Route => ("node-route-controller", "route", "route-controller", "route_controller"),
             Self::Tagging => ("tagging", "tagging", "tagging-controller", "tagging-controller"),
+            Self::Health => ("ec2-health", "ec2-health", "node-controller", "ec2-health"),
         };
         Names { name, alias, service_account, event_source }
     }
@@ -68,7 +72,7 @@ impl fmt::Display for Controller {
 }
 
 /// What a `--controllers` list says. The first entry that names a controller decides for it, and `*` covers the rest
-/// but for tagging.
+/// but for tagging and, unless the provider has it by default, EC2 health.
 #[derive(Debug)]
 pub(super) struct Selection {
     pub enabled: BTreeSet<Controller>,
@@ -77,7 +81,7 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    pub fn parse<'a>(entries: impl IntoIterator<Item = &'a str>, faults: &mut Vec<String>) -> Self {
+    pub fn parse<'a>(entries: impl IntoIterator<Item = &'a str>, policy: &Policy, faults: &mut Vec<String>) -> Self {
         let (mut decided, mut named, mut star) = (BTreeSet::new(), BTreeSet::new(), false);
         for entry in entries {
             let (name, wanted) = entry.strip_prefix('-').map_or((entry, true), |name| (name, false));
@@ -94,7 +98,8 @@ impl Selection {
                 )),
             }
         }
-        let by_star = |c: &Controller| star && *c != Controller::Tagging && !decided.contains(c);
+        let is_default = |c| c != Controller::Tagging && (c != Controller::Health || policy.health_by_default);
+        let by_star = |c: &Controller| star && is_default(*c) && !decided.contains(c);
         let enabled = Controller::ALL.into_iter().filter(|c| named.contains(c) || by_star(c));
         Self { enabled: enabled.collect(), named }
     }
@@ -107,7 +112,7 @@ mod tests {
 
     fn select(list: &str) -> (Vec<Controller>, Vec<String>) {
         let mut faults = Vec::new();
-        let selection = Selection::parse(list.split(','), &mut faults);
+        let selection = Selection::parse(list.split(','), crate::provider::Provider::V1.policy(), &mut faults);
         (selection.enabled.into_iter().collect(), faults)
     }
 
@@ -117,7 +122,7 @@ mod tests {
             ("*", &[Node, Lifecycle, Service, Route][..]),
             ("*,-route", &[Node, Lifecycle, Service]),
             ("-node-route-controller,*,-tagging", &[Node, Lifecycle, Service]),
-            ("*,tagging", &Controller::ALL),
+            ("*,tagging,ec2-health", &Controller::ALL),
             ("-route", &[]),
             ("route,-route", &[Route]),
             ("-route,node-route-controller", &[]),

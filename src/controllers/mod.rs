@@ -1,5 +1,6 @@
 //! The control loops. Each observes, plans in a plain function, and applies.
 
+pub mod health;
 pub mod lifecycle;
 pub mod node;
 mod resolve;
@@ -20,6 +21,9 @@ use crate::k8s::events::Recorder;
 use crate::k8s::node::Node;
 use crate::k8s::watch::Store;
 use crate::provider::Policy;
+
+/// The node controller writes it, and the health controller reads it.
+const CAPACITY_TYPE: &str = "aws-ccm/capacity-type";
 
 /// What one controller works with.
 #[derive(Clone)]

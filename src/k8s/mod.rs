@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod client;
+pub mod condition;
 mod counted;
 pub mod events;
 pub mod labels;

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::condition::{Condition, Problem};
 use super::events::Subject;
 use super::labels::Labels;
 use super::watch::Object;
@@ -35,7 +36,7 @@ pub struct Node {
     pub addresses: Box<[Address]>,
     pub ready: bool,
     /// Only the types that we write.
-    pub conditions: Box<[Condition]>,
+    pub conditions: Box<[Arc<Condition>]>,
 }
 
 /// Whole, since the list can only be written whole.
@@ -70,16 +71,6 @@ pub enum AddressKind {
     /// Only ever read: the list is ours, and we drop what we did not put there.
     #[serde(other)]
     Other,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: Box<str>,
-    pub status: Box<str>,
-    pub reason: Box<str>,
-    pub message: Box<str>,
 }
 
 impl Node {
@@ -123,7 +114,7 @@ impl Node {
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| &*condition.kind == kind)
+        self.conditions.iter().find(|condition| &*condition.kind == kind).map(Arc::as_ref)
     }
 
     /// The API server keeps names to DNS characters, so they need no escaping.
@@ -185,6 +176,7 @@ impl From<Unknown> for serde_json::Map<String, serde_json::Value> {
 
 impl From<wire::Node> for Node {
     fn from(wire::Node { metadata, spec, status }: wire::Node) -> Self {
+        let is_ours = |it: &Condition| &*it.kind == NETWORK_UNAVAILABLE || Problem::named(&it.kind).is_some();
         Self {
             name: metadata.name.into(),
             uid: metadata.uid,
@@ -199,7 +191,7 @@ impl From<wire::Node> for Node {
             taints: spec.taints,
             addresses: status.addresses,
             ready: status.conditions.iter().any(|c| &*c.kind == "Ready" && &*c.status == "True"),
-            conditions: status.conditions.into_iter().filter(|c| &*c.kind == NETWORK_UNAVAILABLE).collect(),
+            conditions: status.conditions.into_iter().filter(is_ours).map(Condition::shared).collect(),
         }
     }
 }

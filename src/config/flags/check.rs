@@ -13,6 +13,7 @@ impl Flags {
         self.unset_blanks();
         self.select_controllers(&mut faults);
         https::check(&mut self.https, &mut self.access, &mut faults);
+        self.health.check(&mut faults);
         self.election.check(&mut faults);
         self.tagging.check(self.enabled(Controller::Tagging), &mut faults);
         faults
@@ -34,7 +35,8 @@ impl Flags {
 
     fn select_controllers(&mut self, faults: &mut Vec<String>) {
         let entries = List::items(&self.controllers);
-        let Selection { mut enabled, named } = Selection::parse(entries.iter().map(String::as_str), faults);
+        let policy = self.cloud_provider.policy();
+        let Selection { mut enabled, named } = Selection::parse(entries.iter().map(String::as_str), policy, faults);
 
         if enabled.remove(&Controller::Route) && self.routes.configure_cloud_routes != Some(false) {
             let asked_for = self.routes.configure_cloud_routes.is_some() || named.contains(&Controller::Route);
@@ -51,6 +53,9 @@ impl Flags {
                         .into(),
                 ),
             }
+        }
+        if !enabled.contains(&Controller::Health) && !List::items(&self.health.ec2_health_taints).is_empty() {
+            self.warnings.push("--ec2-health-taints has no effect until --controllers includes ec2-health".into());
         }
         if enabled.is_empty() {
             self.warnings.push("No controller will run; to turn just one off, write --controllers=*,-NAME".into());

@@ -2,6 +2,7 @@
 
 mod check;
 mod election;
+mod health;
 mod https;
 mod ignored;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use clap::{Args, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use ipnet::IpNet;
 
 pub use self::election::ElectionFlags;
+pub use self::health::{HealthFlags, HealthTaints};
 pub use self::https::{AccessFlags, HttpsFlags};
 pub use self::tagging::TaggingFlags;
 pub use self::value::List;
@@ -47,8 +49,8 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", value_parser = path)]
     pub cloud_config: Option<PathBuf>,
 
-    /// Controllers to run, out of cloud-node, cloud-node-lifecycle, service, route and tagging. * means all but
-    /// tagging; -NAME turns one off
+    /// Controllers to run, out of cloud-node, cloud-node-lifecycle, service, route, ec2-health and tagging. * means
+    /// all but tagging and, for the provider aws, ec2-health; -NAME turns one off
     #[arg(long, value_name = "LIST", default_value = "*", value_parser = list)]
     controllers: Vec<List>,
 
@@ -74,6 +76,9 @@ pub struct Flags {
 
     #[command(flatten, next_help_heading = "Nodes")]
     pub nodes: NodeFlags,
+
+    #[command(flatten, next_help_heading = "EC2 health")]
+    pub health: HealthFlags,
 
     #[command(flatten, next_help_heading = "Routes")]
     pub routes: RouteFlags,

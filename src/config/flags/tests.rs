@@ -22,6 +22,21 @@ fn running(flags: &Flags) -> Vec<&'static str> {
 }
 
 #[test]
+fn ec2_health_is_a_default_of_v2_alone_and_its_taints_are_checked() {
+    let runs = |args| parse(args).enabled(Controller::Health);
+    assert!(!runs(&[]) && runs(&["--controllers=*,ec2-health"]) && runs(&["--cloud-provider=aws/v2"]));
+    assert!(!runs(&["--cloud-provider=aws/v2", "--controllers=*,-ec2-health"]));
+
+    let flags = parse(&["--ec2-health-taints=ec2ebsimpaired:noexecute, EC2SpotInterruption:NoSchedule,"]);
+    assert_eq!(format!("{:?}", flags.health.taints()), r#"{Ebs: "NoExecute", Spot: "NoSchedule"}"#);
+    assert!(flags.warnings().iter().any(|warning| warning.contains("--ec2-health-taints has no effect")));
+    assert_refused(&["--ec2-health-taints=Ready:NoExecute"], "one of EC2SystemImpaired");
+    assert_refused(&["--ec2-health-taints=EC2EBSImpaired"], "one of NoSchedule");
+    assert_refused(&["--ec2-health-taints=EC2EBSImpaired:NoExecute,EC2EBSImpaired:NoSchedule"], "contradicts");
+    assert_refused(&["--ec2-health-period=0"], "longer than zero");
+}
+
+#[test]
 fn defaults_set_no_limits() {
     let Flags { kube, nodes, routes, services, cluster_name, .. } = parse(&[]);
     assert_eq!((kube.kube_api_qps, kube.kube_api_burst), (None, None));

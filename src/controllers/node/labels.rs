@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::plan::{Placement, Rules};
 use crate::aws::Instance;
 use crate::controllers::resolve::Machine;
+use crate::controllers::CAPACITY_TYPE;
 use crate::k8s::node::Node;
 
 pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";
 const LAYER_PREFIX: &str = "topology.k8s.aws/network-node-layer-";
 pub const FIRST_LAYER: &str = "topology.k8s.aws/network-node-layer-1";
-const CAPACITY_TYPE: &str = "aws-ccm/capacity-type";
 
 /// A stable label and its beta twin.
 type Twins = [&'static str; 2];

@@ -18,6 +18,7 @@ pub enum Pass {
     Lifecycle,
     Route,
     AddressRefresh,
+    Health,
 }
 
 impl Pass {
@@ -26,6 +27,7 @@ impl Pass {
             Self::Lifecycle => "Lifecycle pass done",
             Self::Route => "Route pass done",
             Self::AddressRefresh => "Address refresh done",
+            Self::Health => "Health pass done",
         }
     }
 }
@@ -175,7 +177,7 @@ pub(crate) struct Run {
 impl Run {
     /// The end of the log, without the lines that mark passes, which would crowd out the rest.
     pub fn log_tail(&self) -> String {
-        let marks = [Pass::Lifecycle, Pass::Route, Pass::AddressRefresh].map(Pass::log_line);
+        let marks = [Pass::Lifecycle, Pass::Route, Pass::AddressRefresh, Pass::Health].map(Pass::log_line);
         last(self.process.log().lines().filter(|line| !marks.iter().any(|mark| line.contains(mark))), 30)
     }
 
