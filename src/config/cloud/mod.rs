@@ -261,6 +261,9 @@ fn recognise(bytes: &[u8], policy: &Policy) -> Result<(Format, String), String> 
     let text = text.ok_or("it is not UTF-8 text; save it as UTF-8")?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
 
+    if text.trim_start().starts_with("```") {
+        return Err("it starts with a Markdown fence; remove the lines of backticks".into());
+    }
     let is_filler = |line: &str| ini::is_blank(line.strip_prefix("---").unwrap_or(line));
     let is_yaml = |line: &str| {
         ["---", "%YAML", "{", "//"].iter().any(|start| line.starts_with(start))

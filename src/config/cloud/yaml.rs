@@ -45,7 +45,8 @@ pub fn parse(text: &str, findings: &mut Findings) -> Option<Rc<Node>> {
             Ok((event, span)) => builder.take(event, span.start.line()).map_err(|fault| (span.start.line(), fault)),
             Err(error) => {
                 let (at, what) = (error.marker(), error.info().replace(char::is_control, " "));
-                Err((at.line(), format!("this is not YAML or JSON, at column {}: {what:.200}", at.col() + 1)))
+                let cause = likely_cause(text).map(|cause| format!("; {cause}")).unwrap_or_default();
+                Err((at.line(), format!("this is not YAML or JSON, at column {}: {what:.200}{cause}", at.col() + 1)))
             }
         };
         if let Err((line, fault)) = outcome {
@@ -59,6 +60,16 @@ pub fn parse(text: &str, findings: &mut Findings) -> Option<Rc<Node>> {
         findings.fault(second.line, "a second document starts here; merge the two, as the file must hold only one");
     }
     first
+}
+
+/// Slips that the parser only trips over some lines later.
+fn likely_cause(text: &str) -> Option<String> {
+    (1..).zip(text.lines()).find_map(|(number, line)| match line.trim_start() {
+        start if start.starts_with("//") || start.starts_with(';') => {
+            Some(format!("start the comment on line {number} with #"))
+        }
+        _ => line.contains('\u{a0}').then(|| format!("line {number} has a no-break space")),
+    })
 }
 
 #[derive(Default)]
@@ -88,6 +99,10 @@ impl Builder {
         match event {
             Event::Scalar(text, ..) if text.len() > MAX_SCALAR_BYTES => {
                 return Err(format!("a value is longer than {MAX_SCALAR_BYTES} bytes; look for a quote left open"));
+            }
+            // YAML would take the comment and the next line's key for one key.
+            Event::Scalar(text, ScalarStyle::Plain, ..) if text.starts_with("//") || text.starts_with("/*") => {
+                return Err(format!("start the comment on line {line} with #; if it is text, put it in quotes"));
             }
             Event::Scalar(text, style, anchor, _) => {
                 let value = Value::Scalar { text: text.into_owned(), quoted: is_text || style != ScalarStyle::Plain };

@@ -95,7 +95,7 @@ const CONFIG: &[Key] = &[
         "clusterName",
         // With its prefix, it must fit the 128 characters of a tag's key.
         Shape::One(
-            text(r"^\S(.{0,104}\S)?$", "a name of 1 to 106 characters with no space at either end"),
+            text(r"^\S(.{0,104}\S)?$", "a name of 1 to 106 printable characters with no space at either end"),
             |draft, name| set(&mut draft.config.identity.cluster_id, Some(name.into())),
         ),
         "The ID in the tag `kubernetes.io/cluster/ID`. Default: from the tags of our own instance",

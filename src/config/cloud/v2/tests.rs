@@ -174,6 +174,10 @@ fn what_is_ambiguous_or_too_large_gets_one_plain_message() {
         ("config:\n  <<: {vpc: vpc-1}", "merge key"),
         ("config:\n  vpc: !Ref vpc", "\"!Ref\" is not supported"),
         ("config:\n  vpc: 'a\n", "not YAML or JSON"),
+        ("{\n  // note\n  \"kind\": \"a\"\n}", "start the comment on line 2 with #"),
+        (&with_labels("/* note */ team: team"), "start the comment on line 3 with #"),
+        ("kind:\u{a0}a\nconfig: {}", "line 1 has a no-break space"),
+        ("```yaml\nconfig: {}\n```", "Markdown fence"),
         ("config:\n  vpc:vpc-1", "a space after each colon"),
         ("config:\n  roleARN: ''", "config.roleARN: \"\" is not an ARN"),
     ] {
