@@ -10,6 +10,8 @@ mod classic_faults;
 mod cluster_tags;
 mod election;
 mod fargate;
+mod health;
+mod health_taints;
 mod https;
 mod https_client;
 mod in_tree;
