@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Runs the demo until it invites the user to play, then sends `signal`. Gives whether it ended with success.
-fn keep_until(signal: i32) -> bool {
+fn keep_until(signal: i32, options: &[&str], node_name: &str) -> bool {
     let temporary = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_demo"));
-    let mut demo = command.arg("--keep").env("TMPDIR", temporary.path()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut demo =
+        command.arg("--keep").args(options).env("TMPDIR", temporary.path()).stdout(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(demo.stdout.take().unwrap()).lines().map(Result::unwrap);
     let story = lines.take_while(|line| !line.contains("Ctrl-C")).collect::<Vec<_>>().join("\n");
 
@@ -26,9 +27,17 @@ fn keep_until(signal: i32) -> bool {
     let status = demo.wait().unwrap();
     assert!(was_serving, "{story}");
     let words = story.split_whitespace().collect::<Vec<_>>().join(" ");
-    for shown in
-        ["aws:///us-west-2a/i-", "100.96.2.0/24 -> i-", "elb.amazonaws.com", "DeletingNode", "load balancers none"]
-    {
+    for shown in [
+        &format!("A moment later: Kubernetes {node_name}"),
+        "EC2SystemImpaired=True",
+        "taints aws-ccm/EC2SystemImpaired",
+        "EC2SystemImpaired=False",
+        "aws:///us-west-2a/i-",
+        "100.96.2.0/24 -> i-",
+        "elb.amazonaws.com",
+        "DeletingNode",
+        "load balancers none",
+    ] {
         assert!(words.contains(shown), "{shown:?} is missing from:\n{story}");
     }
 
@@ -42,11 +51,11 @@ fn keep_until(signal: i32) -> bool {
 
 #[test]
 fn ctrl_c_ends_everything() {
-    assert!(keep_until(libc::SIGINT));
+    assert!(keep_until(libc::SIGINT, &[], "i-"));
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn even_a_killed_demo_leaves_nothing_behind() {
-    assert!(!keep_until(libc::SIGKILL));
+    assert!(!keep_until(libc::SIGKILL, &["--provider", "aws"], "ip-"));
 }

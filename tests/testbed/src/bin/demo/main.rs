@@ -22,6 +22,10 @@ struct Options {
     /// Stay up after the story, and print the settings for kubectl and the AWS CLI
     #[arg(long)]
     keep: bool,
+
+    /// The provider to run
+    #[arg(long, default_value = "aws/v2", value_parser = ["aws/v2", "aws"])]
+    provider: String,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -49,9 +53,10 @@ async fn run(options: &Options) -> Result<()> {
     let program = build_controller().await?;
     screen::note("Starting etcd, kube-apiserver, the AWS simulator and the controller, all on loopback.");
     let bed = Bed::try_new(program).await?;
-    let controller = bed.controller().flags(story::FLAGS).start().await;
+    let launch = bed.controller().flag(format!("--cloud-provider={}", options.provider));
+    let controller = launch.flags(story::FLAGS).start().await;
 
-    story::tell(&bed).await;
+    story::tell(&bed, if options.provider == "aws" { story::V1 } else { story::V2 }).await;
     if !options.keep {
         screen::note("\nTo play with this cluster yourself, run `cargo demo --keep`.");
         return Ok(());

@@ -3,14 +3,17 @@
 
 use std::collections::BTreeMap;
 
-use aws_sim::{ClassicBalancer, Instance};
+use aws_sim::{Check, ClassicBalancer, Instance};
 use serde_json::json;
 use testbed::{Bed, NewNode, NewService, Node, ZONES};
 
 use crate::screen::Side::{Aws, Kubernetes};
 use crate::screen::{heading, note, pause, show};
 
-pub const FLAGS: [&str; 5] = [
+pub const FLAGS: [&str; 8] = [
+    "--controllers=*,ec2-health",
+    "--ec2-health-period=1s",
+    "--ec2-health-taints=EC2SystemImpaired:NoSchedule",
     "--configure-cloud-routes=true",
     "--cluster-cidr=100.96.0.0/11",
     "--route-reconciliation-period=1s",
@@ -19,44 +22,52 @@ pub const FLAGS: [&str; 5] = [
 ];
 
 const SERVICE: &str = "web";
+const IMPAIRED: &str = "EC2SystemImpaired";
+
+/// How kubelets name their Nodes.
+pub type Naming = fn(&Instance) -> &str;
+pub const V1: Naming = |instance| &instance.private_dns_name;
+pub const V2: Naming = |instance| &instance.id;
 
 macro_rules! row {
     ($($cell:expr),+) => { vec![$($cell.to_string()),+] };
 }
 
-pub async fn tell(bed: &Bed) {
+pub async fn tell(bed: &Bed, name_of: Naming) {
     let mut mark = bed.aws.call_count();
     let mut end_of_step = async || {
         show_writes(bed, std::mem::replace(&mut mark, bed.aws.call_count()));
         pause().await;
     };
-    let instances = nodes_join(bed).await;
+    let instances = nodes_join(bed, name_of).await;
     end_of_step().await;
-    nodes_get_routes(bed, &instances).await;
+    nodes_get_routes(bed, instances.iter().map(name_of).collect()).await;
     end_of_step().await;
     service_gets_a_load_balancer(bed).await;
     end_of_step().await;
-    instance_dies(bed, &instances[1]).await;
+    host_fails_and_recovers(bed, &instances[0], name_of(&instances[0])).await;
+    end_of_step().await;
+    instance_dies(bed, &instances[1], name_of(&instances[1])).await;
     end_of_step().await;
     service_is_deleted(bed).await;
     end_of_step().await;
 }
 
-async fn nodes_join(bed: &Bed) -> Vec<Instance> {
+async fn nodes_join(bed: &Bed, name_of: Naming) -> Vec<Instance> {
     heading("1. Three instances boot. Their Nodes are tainted until the controller has looked them up in EC2.");
     let instances = ZONES.map(|zone| bed.aws.launch(bed.network.node().zone(zone)));
     show(Aws, &instances.each_ref().map(|it| row![it.id, it.instance_type, it.zone, it.private_dns_name]));
 
     let mut registered = Vec::new();
     for instance in &instances {
-        let node = bed.kube.add_node(NewNode::fresh(instance)).await;
+        let node = bed.kube.add_node(NewNode::fresh(instance).named(name_of(instance))).await;
         registered.push(row![short(node.name()), format!("taint {}", node.taints().join(", "))]);
     }
     show(Kubernetes, &registered);
     pause().await;
 
     for instance in &instances {
-        bed.initialised(&instance.private_dns_name).await;
+        bed.initialised(name_of(instance)).await;
     }
     note("  A moment later:");
     show_nodes(bed, |node| {
@@ -68,15 +79,15 @@ async fn nodes_join(bed: &Bed) -> Vec<Instance> {
     instances.into()
 }
 
-async fn nodes_get_routes(bed: &Bed, instances: &[Instance]) {
+async fn nodes_get_routes(bed: &Bed, names: Vec<&str>) {
     heading("2. Each Node is given a pod range, and the VPC gets a route to it.");
-    for (n, instance) in instances.iter().enumerate() {
+    for (n, name) in names.iter().enumerate() {
         let range = format!("100.96.{n}.0/24");
-        bed.kube.edit_node(&instance.private_dns_name, json!({"spec": {"podCIDR": range, "podCIDRs": [range]}})).await;
+        bed.kube.edit_node(name, json!({"spec": {"podCIDR": range, "podCIDRs": [range]}})).await;
     }
-    for instance in instances {
+    for name in names {
         let is_routed = |node: &Node| node.condition("NetworkUnavailable") == Some(("False", "RouteCreated"));
-        bed.node_where(&instance.private_dns_name, "has its route", is_routed).await;
+        bed.node_where(name, "has its route", is_routed).await;
     }
     show_nodes(bed, |node| {
         let (status, reason) = node.condition("NetworkUnavailable").unwrap_or_default();
@@ -107,9 +118,30 @@ async fn service_gets_a_load_balancer(bed: &Bed) {
     show(Aws, &rows);
 }
 
-async fn instance_dies(bed: &Bed, instance: &Instance) {
-    heading("4. An instance dies. Its Node, its route and its place in the load balancer go.");
-    let name = &instance.private_dns_name;
+async fn host_fails_and_recovers(bed: &Bed, instance: &Instance, name: &str) {
+    heading("4. A host fails its status check, and later recovers. Its Node shows both, with no agent on it.");
+    let failure = Check::ImpairedSince(instance.launch_time);
+    for (check, word, status) in [(failure, "impaired", "True"), (Check::Ok, "ok", "False")] {
+        bed.aws.edit(|aws| aws.instance_mut(&instance.id).health.system = check);
+        show(Aws, &[row![instance.id, format!("system status {word}")]]);
+        let has_followed = |node: &Node| node.condition(IMPAIRED).is_some_and(|it| it.0 == status);
+        let node = bed.node_where(name, "shows the check", has_followed).await;
+        let told =
+            async || Some(bed.event("Node", name, IMPAIRED).await).filter(|it| it.is_warning() == (word != "ok"));
+        let event = bed.eventually("an event tells of it", told).await;
+        let (status, reason) = node.condition(IMPAIRED).unwrap_or_default();
+        let rows = [
+            row![short(name), format!("{IMPAIRED}={status} ({reason})")],
+            row!["taints", joined(node.taints())],
+            row!["event", format!("{}: {}", event.kind, event.message)],
+        ];
+        show(Kubernetes, &rows);
+        pause().await;
+    }
+}
+
+async fn instance_dies(bed: &Bed, instance: &Instance, name: &str) {
+    heading("5. An instance dies. Its Node, its route and its place in the load balancer go.");
     bed.aws.terminate_instance(&instance.id);
     show(Aws, &[row![instance.id, bed.aws.read(|aws| aws.instances[&instance.id].state.name())]]);
     bed.kube.set_ready(name, false).await;
@@ -129,7 +161,7 @@ async fn instance_dies(bed: &Bed, instance: &Instance) {
 }
 
 async fn service_is_deleted(bed: &Bed) {
-    heading("5. The Service is deleted, and nothing of it is left in AWS.");
+    heading("6. The Service is deleted, and nothing of it is left in AWS.");
     bed.kube.delete_service(SERVICE).await;
     bed.service_gone(SERVICE).await;
     show(Kubernetes, &[row![format!("Service {SERVICE}"), "not found"]]);
