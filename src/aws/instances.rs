@@ -24,7 +24,7 @@ pub struct Instance {
     pub instance_type: String,
     /// `None` for a kind that is newer than this code.
     pub capacity: Option<Capacity>,
-    /// When it was last started.
+    /// When it first started.
     pub launched: Option<Timestamp>,
     pub zone: String,
     pub vpc: Option<String>,
@@ -142,8 +142,12 @@ impl Aws {
         self.filter_instances("private-dns-name", names.iter().copied(), &[live()]).await
     }
 
-    /// The instances of the VPC that have one of these private addresses.
-    pub async fn instances_by_address(&self, vpc: &str, mut addresses: Vec<IpAddr>) -> Result<Vec<Instance>, AwsError> {
+    /// The instances of the VPC that have one of these private addresses, and the error that cut the search short.
+    pub async fn instances_by_address(
+        &self,
+        vpc: &str,
+        mut addresses: Vec<IpAddr>,
+    ) -> (Vec<Instance>, Option<AwsError>) {
         let (also, mut found) = ([live(), filter::exact("vpc-id", [vpc])], Vec::<Instance>::new());
         for (name, is_ipv4) in [
             ("private-ip-address", true),
@@ -151,12 +155,16 @@ impl Aws {
             ("network-interface.ipv6-addresses.ipv6-address", false),
         ] {
             let values = Vec::from_iter(addresses.iter().filter(|ip| ip.is_ipv4() == is_ipv4).map(IpAddr::to_string));
-            found.extend(self.filter_instances(name, values.iter().map(String::as_str), &also).await?);
+            match self.filter_instances(name, values.iter().map(String::as_str), &also).await {
+                Ok(mut more) => {
+                    more.retain(|new| found.iter().all(|known| known.id != new.id));
+                    found.extend(more);
+                }
+                Err(error) => return (found, Some(error)),
+            }
             addresses.retain(|address| !found.iter().any(|instance| instance.has_address(*address)));
         }
-        found.sort_by(|a, b| a.id.cmp(&b.id));
-        found.dedup_by(|a, b| a.id == b.id);
-        Ok(found)
+        (found, None)
     }
 
     pub(super) async fn filter_instances(
@@ -209,6 +217,8 @@ impl Instance {
     fn from_sdk(instance: sdk::Instance) -> Option<Self> {
         let primary =
             instance.network_interfaces().iter().find(|it| it.attachment().and_then(|it| it.device_index) == Some(0));
+        // `LaunchTime` moves with each start, whereas the primary interface is attached once.
+        let launched = primary.and_then(|it| it.attachment()?.attach_time).or(instance.launch_time);
         // The same setting, shown in two places.
         let checks = [instance.source_dest_check, primary.and_then(|primary| primary.source_dest_check)];
         let in_use =
@@ -223,7 +233,7 @@ impl Instance {
             state: InstanceState::from_sdk(instance.state),
             instance_type: instance.instance_type.map(|kind| kind.as_str().to_owned()).unwrap_or_default(),
             capacity: Capacity::from_sdk(instance.instance_lifecycle),
-            launched: instance.launch_time.and_then(|time| Timestamp::from_second(time.secs()).ok()),
+            launched: launched.and_then(|time| Timestamp::from_second(time.secs()).ok()),
             zone: instance.placement.and_then(|placement| placement.availability_zone).unwrap_or_default(),
             vpc: present(instance.vpc_id),
             subnet: present(instance.subnet_id),

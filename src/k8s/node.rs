@@ -110,7 +110,18 @@ impl Node {
     }
 
     pub fn is_outside(&self, region: &str) -> bool {
-        self.valid_provider_id().is_some_and(|id| id.is_outside(region))
+        match self.valid_provider_id() {
+            Some(id) => id.is_outside(region),
+            None => self.region_in_name().is_some_and(|own| own != region),
+        }
+    }
+
+    /// EC2's host names end in their region.
+    fn region_in_name(&self) -> Option<&str> {
+        match self.name.split_once('.')?.1 {
+            "ec2.internal" => Some("us-east-1"),
+            domain => domain.strip_suffix(".compute.internal"),
+        }
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

@@ -71,11 +71,16 @@ async fn a_node_whose_identity_is_in_doubt_keeps_its_taint_and_says_why() {
         (NewNode::bare("ip-10-0-14-1").uninitialized().node_ip("10.0.14.2"), "several instances"),
         (NewNode::bare("nobody").uninitialized(), "--hostname-override"),
     ];
-    bed.controller().v2().start().await;
+    bed.aws.terminate_instance(&given.id);
+    let controller = hasty(bed.controller()).start().await;
 
     for (node, culprit) in cases {
         assert_refused(&bed, &bed.kube.add_node(node).await, culprit).await;
     }
+    // The end of the instance in a wrong providerID says nothing about the Node.
+    bed.kube.set_ready(&named.id, false).await;
+    controller.passes(Pass::Lifecycle, 3).await;
+    assert!(bed.kube.find_node(&named.id).await.is_some());
     let ambiguity = bed.event("Node", "ip-10-0-14-1", "NodeInitializationFailed").await.message;
     assert!(ambiguity.contains(&one.id) && ambiguity.contains(&other.id), "{ambiguity}");
 }
@@ -113,7 +118,7 @@ async fn a_new_instance_with_a_dead_nodes_address_does_not_inherit_the_node() {
 
     assert_eq!(bed.initialised(&heir.id).await.provider_id(), Some(&*heir.provider_id()));
     bed.node_gone(&dead.private_dns_name).await;
-    assert_refused(&bed, &never_initialised, "started after the Node registered").await;
+    assert_refused(&bed, &never_initialised, "launched after the Node registered").await;
     // An instance ID for a name is as good as a providerID.
     bed.node_gone(UNKNOWN_INSTANCE).await;
 }

@@ -96,7 +96,10 @@ async fn confirm_directly(ctx: &Context, (node, id): Suspect) -> Option<Suspect>
 }
 
 async fn prove_account(ctx: &Context) -> Result<(), Doubt> {
-    let mut witnesses = Vec::from_iter(ctx.nodes.all().iter().filter(|n| n.ready).filter_map(|n| n.instance_id()));
+    let by_name = |node: &Node| node.id_in_name().filter(|_| node.provider_id.is_none());
+    let mut witnesses = Vec::from_iter(
+        ctx.nodes.all().iter().filter(|n| n.ready).filter_map(|n| n.instance_id().or_else(|| by_name(n))),
+    );
     witnesses.sort();
     witnesses.dedup();
     fastrand::shuffle(&mut witnesses);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::plan::{Placement, Rules};
 use crate::aws::Instance;
-use crate::controllers::resolve::Machine;
 use crate::controllers::CAPACITY_TYPE;
+use crate::controllers::resolve::Machine;
 use crate::k8s::node::Node;
 
 pub const ZONE_ID: &str = "topology.k8s.aws/zone-id";

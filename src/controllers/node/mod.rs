@@ -2,8 +2,9 @@
 
 mod addresses;
 mod apply;
-mod identity;
+
 mod labels;
+mod naming;
 mod placement;
 mod plan;
 mod refresh;
@@ -15,7 +16,7 @@ use futures::future::join_all;
 use tokio::sync::{Notify, Semaphore};
 
 use self::apply::{Interrupted, apply};
-use self::identity::IdentityError;
+
 use self::placement::Placements;
 use self::plan::{Placement, Refusal, Rules, Step};
 use super::Context;
@@ -123,9 +124,12 @@ impl Controller<'_> {
                 Ok(machine) => found.push((node, machine)),
                 Err(error) => {
                     self.refuse(&node, &error);
-                    // A providerID cannot be changed, so asking again is of no use.
-                    let outcome =
-                        if matches!(error, Unresolved::ProviderId(_)) { Outcome::Done } else { Outcome::Failed };
+                    // Neither a providerID nor a name can be changed, so asking again is of no use.
+                    let outcome = if matches!(error, Unresolved::ProviderId(_) | Unresolved::Contradiction { .. }) {
+                        Outcome::Done
+                    } else {
+                        Outcome::Failed
+                    };
                     self.queue.finish(node.name.clone(), outcome);
                 }
             }
@@ -157,7 +161,7 @@ impl Controller<'_> {
         let mut node = seen.clone();
         for attempt in 1.. {
             let steps = plan::initialise(&node, machine, placement, rules(ctx)).inspect_err(|refusal| {
-                if matches!(refusal, Refusal::Identity(IdentityError::NameNotInstanceId(_))) {
+                if matches!(refusal, Refusal::Name(_)) {
                     self.advise_on_name(&node, machine);
                 }
             })?;
@@ -184,8 +188,8 @@ impl Controller<'_> {
     }
 
     fn advise_on_name(&self, node: &Node, machine: &Machine) {
-        if let Some(advice) = identity::naming_advice(node, machine, rules(self.ctx)) {
-            self.ctx.events.warning(node.subject(), "NodeNameNotInstanceID", advice);
+        if let Some(advice) = naming::advice(node, machine, rules(self.ctx)) {
+            self.ctx.events.warning(node.subject(), "NodeNameNotInstanceID", format!("Node {}: {advice}", node.name));
         }
     }
 

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use super::addresses::{self, NodeIpError};
-use super::identity::{self, IdentityError};
+
 use super::labels::{self, Edits};
+use super::naming;
 use crate::cluster::Cluster;
 use crate::config::NodeConfig;
 use crate::controllers::resolve::Machine;
@@ -40,8 +41,8 @@ pub enum Step {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error(transparent)]
-    Identity(#[from] IdentityError),
+    #[error("{0}, or set config.nodes.instanceIDNames to Warn")]
+    Name(String),
     #[error(transparent)]
     NodeIp(#[from] NodeIpError),
     #[error(
@@ -51,7 +52,9 @@ pub enum Refusal {
 }
 
 pub fn initialise(node: &Node, machine: &Machine, placement: &Placement, rules: Rules) -> Result<Vec<Step>, Refusal> {
-    identity::check(node, machine, rules)?;
+    if let Some(advice) = naming::advice(node, machine, rules).filter(|_| rules.config.enforce_instance_id_names) {
+        return Err(Refusal::Name(advice));
+    }
     let addresses = addresses::wanted(node, machine, rules)?;
     if rules.policy.addresses_first && !addresses.iter().any(Address::is_ip) {
         return Err(Refusal::NoAddress(machine.id().to_owned()));

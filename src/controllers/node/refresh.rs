@@ -62,7 +62,9 @@ async fn refresh(ctx: &Context, node: Arc<Node>, resolved: Resolved) -> bool {
         Ok(machine) => {
             let (steps, fault) = plan::refresh(&node, &machine, rules(ctx));
             fault.iter().for_each(|fault| warn(fault));
-            warn_of_skipped_tags(ctx, &node, &machine);
+            if matches!(steps.first(), Some(plan::Step::SetLabels(_))) {
+                warn_of_skipped_tags(ctx, &node, &machine);
+            }
             if let Err(Interrupted { error, .. }) = apply(&ctx.kube, &node, &steps).await {
                 tracing::warn!(node = &*node.name, %error, "Could not bring the Node up to date");
                 return error.is_not_found();

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use k8s_openapi::jiff::SignedDuration;
 
 use super::{Resolved, Unresolved};
-use crate::aws::{Aws, AwsError, Instance};
+use crate::aws::{Aws, Instance};
 use crate::cluster::Cluster;
 use crate::k8s::node::Node;
 use crate::provider::NodePolicy;
@@ -17,7 +17,8 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(10);
 pub async fn resolve(aws: &Aws, cluster: &Cluster, policy: &NodePolicy, nodes: &[&Node]) -> Vec<Resolved> {
     let found = aws.instances_by_dns_name(&Vec::from_iter(nodes.iter().map(|node| &*node.name))).await;
     let mut answers = Vec::from_iter(nodes.iter().map(|node| {
-        only_one(node, &found, |instance| instance.private_dns_name.as_deref() == Some(&node.name), cluster)
+        let found = found.as_ref().map_err(Clone::clone)?;
+        only_one(node, found, |instance| instance.private_dns_name.as_deref() == Some(&node.name), cluster)
     }));
     if !policy.named_by_instance_id {
         return answers;
@@ -25,13 +26,16 @@ pub async fn resolve(aws: &Aws, cluster: &Cluster, policy: &NodePolicy, nodes: &
 
     let is_open = |answer: &Resolved| matches!(answer, Err(Unresolved::UnknownName(_) | Unresolved::Untagged { .. }));
     let open = nodes.iter().zip(&answers).filter(|(_, answer)| is_open(answer));
-    let found = aws.instances_by_address(&cluster.vpc, open.flat_map(|(node, _)| addresses(node)).collect()).await;
+    let (found, failure) =
+        aws.instances_by_address(&cluster.vpc, open.flat_map(|(node, _)| addresses(node)).collect()).await;
     for (node, answer) in nodes.iter().zip(&mut answers) {
         let addresses = addresses(node);
         if is_open(answer) && !addresses.is_empty() {
-            match only_one(node, &found, |instance| addresses.iter().any(|ip| instance.has_address(*ip)), cluster) {
-                Err(Unresolved::UnknownName(_)) => {}
-                better => *answer = better,
+            let is_missing = |ip: &IpAddr| !found.iter().any(|instance| instance.has_address(*ip));
+            match (only_one(node, &found, |it| addresses.iter().any(|ip| it.has_address(*ip)), cluster), &failure) {
+                (_, Some(error)) if addresses.iter().any(is_missing) => *answer = Err(error.clone().into()),
+                (Err(Unresolved::UnknownName(_)), _) => {}
+                (better, _) => *answer = better,
             }
         }
         if let Some(successor) = answer.as_ref().ok().and_then(|it| it.instance()).filter(|it| is_younger(it, node)) {
@@ -55,13 +59,8 @@ fn is_younger(instance: &Instance, node: &Node) -> bool {
 }
 
 /// Names repeat across VPCs, so only the cluster's tag makes a match ours.
-fn only_one(
-    node: &Node,
-    found: &Result<Vec<Instance>, AwsError>,
-    matches: impl Fn(&Instance) -> bool,
-    cluster: &Cluster,
-) -> Resolved {
-    let matching = found.as_ref().map_err(Clone::clone)?.iter().filter(|instance| matches(instance));
+fn only_one(node: &Node, found: &[Instance], matches: impl Fn(&Instance) -> bool, cluster: &Cluster) -> Resolved {
+    let matching = found.iter().filter(|instance| matches(instance));
     let (ours, others): (Vec<_>, Vec<_>) = matching.partition(|instance| cluster.includes(&instance.tags));
     match (&ours[..], others.iter().find(|other| other.vpc.as_ref() == Some(&cluster.vpc))) {
         ([one], _) => Ok((*one).clone().into()),

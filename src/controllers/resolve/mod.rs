@@ -70,10 +70,15 @@ pub enum Unresolved {
     #[error("several instances of the cluster match ({0}); choose one with the kubelet flag --provider-id")]
     Ambiguous(String),
     #[error(
-        "instance {0} has its name or address now, but was started after the Node registered; delete the Node, and \
+        "instance {0} has its name or address now, but was launched after the Node registered; delete the Node, and \
          restart that instance's kubelet if it is meant to join"
     )]
     Successor(InstanceId),
+    #[error(
+        "its name says instance {named} but its providerID says {given}; correct the kubelet's --hostname-override or \
+         --provider-id, then delete the Node so that it registers again"
+    )]
+    Contradiction { named: InstanceId, given: InstanceId },
     #[error("several network interfaces of the VPC have the Fargate Node's address {0}")]
     AmbiguousInterface(Arc<str>),
     /// Says nothing about the instance.
@@ -81,8 +86,19 @@ pub enum Unresolved {
     Aws(#[from] AwsError),
 }
 
+/// Nodes that are initialised go on as they are. One that fails the trial gets nothing from any controller.
+fn is_on_trial(node: &Node, policy: &NodePolicy) -> bool {
+    policy.checks_identity && node.needs_initialising()
+}
+
 /// `None` if the Node has to be searched for by its name.
-fn machine_id(node: &Node, cluster: &Cluster, policy: &NodePolicy) -> Result<Option<MachineId>, ProviderIdError> {
+fn machine_id(node: &Node, cluster: &Cluster, policy: &NodePolicy) -> Result<Option<MachineId>, Unresolved> {
+    if let Some((named, given)) = node.id_in_name().zip(node.instance_id())
+        && named != given
+        && is_on_trial(node, policy)
+    {
+        return Err(Unresolved::Contradiction { named, given });
+    }
     if let Some(provider_id) = &node.provider_id {
         return Ok(Some(ProviderId::parse(provider_id)?.machine));
     }
@@ -117,17 +133,23 @@ pub async fn resolve(aws: &Aws, cluster: &Cluster, policy: &NodePolicy, nodes: &
             by_name::resolve(aws, cluster, policy, &named)
         );
         let mut by_name = by_name.into_iter();
-        answers.extend(machines.into_iter().filter_map(|machine| {
+        answers.extend(machines.into_iter().zip(batch).filter_map(|(machine, node)| {
             let id = match machine {
                 Ok(Some(id)) => id,
                 Ok(None) => return by_name.next(),
-                Err(error) => return Some(Err(error.into())),
+                Err(error) => return Some(Err(error)),
             };
             let found = match &id {
                 MachineId::Instance(id) => by_id.get(id).cloned(),
                 MachineId::Fargate(address) => fargate_interface(address, &by_address),
             };
-            Some(found.unwrap_or_else(|| Err(Unresolved::UnknownId { id, region: cluster.region.clone() })))
+            Some(match found {
+                None => Err(Unresolved::UnknownId { id, region: cluster.region.clone() }),
+                Some(Ok(Machine::Instance(it))) if is_on_trial(node, policy) && !cluster.includes(&it.tags) => {
+                    Err(Unresolved::Untagged { id: it.id.clone(), tag: cluster.tag_key() })
+                }
+                Some(answer) => answer,
+            })
         }));
     }
     answers

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::plan::{NodePlan, Plan, Step};
+use super::plan::{NodePlan, Plan, Step, is_available};
 use super::recent::RecentWrites;
 use crate::aws::{AwsError, ErrorKind};
 use crate::controllers::Context;
@@ -20,7 +20,7 @@ use crate::k8s::node::{NETWORK_UNAVAILABLE, Node};
 const CONCURRENT_NODES: usize = 8;
 
 pub async fn apply(ctx: &Context, recent: &RecentWrites, plan: Plan) {
-    let pass = Pass { ctx, recent, closed: Mutex::default() };
+    let pass = Pass { ctx, recent, closed: Mutex::default(), silent: Mutex::default() };
     stream::iter(&plan.surplus).for_each_concurrent(CONCURRENT_NODES, |step| pass.delete_surplus(step)).await;
     stream::iter(plan.nodes).for_each_concurrent(CONCURRENT_NODES, |node| pass.route(node)).await;
 }
@@ -28,9 +28,11 @@ pub async fn apply(ctx: &Context, recent: &RecentWrites, plan: Plan) {
 struct Pass<'a> {
     ctx: &'a Context,
     recent: &'a RecentWrites,
-    /// The tables that hit their quota, are denied to us or do not answer. Asking again for each further Node would take
-    /// minutes, and hold up the other tables.
+    /// The tables that hit their quota or are denied to us. Asking again for each further Node would take minutes, and
+    /// hold up the other tables.
     closed: Mutex<HashMap<(String, bool), AwsError>>,
+    /// The same for those that do not answer.
+    silent: Mutex<HashMap<String, AwsError>>,
 }
 
 impl Pass<'_> {
@@ -49,7 +51,13 @@ impl Pass<'_> {
                 // Our listing lagged, or an attempt whose reply was lost has landed. The next pass tells which.
                 Err(error) if error.is("RouteAlreadyExists") => undecided = true,
                 Err(error) => {
-                    faults.push(format!("could not {step}: {error}"));
+                    // Silence or throttling is no reason to take a Node out of service that has worked so far.
+                    if (error.code.is_none() || error.is_throttled()) && is_available(&node) {
+                        tracing::warn!(%step, %error, "Could not change the routes");
+                        undecided = true;
+                    } else {
+                        faults.push(format!("could not {step}: {error}"));
+                    }
                     // A route is of no use with the check on, and cannot be made while its predecessor stands.
                     while steps.next_if(|next| place.is_none() || next.place() == place).is_some() {}
                 }
@@ -86,6 +94,18 @@ impl Pass<'_> {
     }
 
     async fn step(&self, step: &Step) -> Result<(), AwsError> {
+        let Some((table, _)) = step.place() else { return self.write(step).await };
+        if let Some(error) = self.silent.lock().get(table) {
+            return Err(error.clone());
+        }
+        self.write(step).await.inspect_err(|error| {
+            if error.code.is_none() {
+                self.silent.lock().insert(table.to_owned(), error.clone());
+            }
+        })
+    }
+
+    async fn write(&self, step: &Step) -> Result<(), AwsError> {
         let aws = &self.ctx.aws;
         match step {
             Step::Delete { table, route } => {
@@ -95,7 +115,7 @@ impl Pass<'_> {
             Step::DisableSourceDestCheck(target) => aws.disable_source_dest_check(target).await?,
             Step::Create { table, destination, target } => {
                 aws.create_route(table, *destination, target).await.inspect_err(|error| {
-                    if matches!(error.kind(), ErrorKind::Quota | ErrorKind::Denied) || error.code.is_none() {
+                    if matches!(error.kind(), ErrorKind::Quota | ErrorKind::Denied) {
                         self.closed.lock().insert(quota(table, destination), error.clone());
                     }
                 })?;

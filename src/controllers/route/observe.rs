@@ -6,11 +6,12 @@ use super::plan::{self, Plan, Rules, Seen, Table};
 use super::recent::RecentWrites;
 use crate::aws::RouteTable;
 use crate::controllers::Context;
+use crate::k8s::node::Node;
 
 /// An `audit` looks up the instances whose routes are right too, for their source/destination check.
 pub async fn observe_and_plan(ctx: &Context, recent: &RecentWrites, audit: bool) -> anyhow::Result<Plan> {
     let policy = &ctx.policy().routes;
-    let (mut tables, complete) = tables(ctx).await?;
+    let (mut tables, missing) = tables(ctx).await?;
     if policy.by_interface {
         name_instances(ctx, &mut tables).await;
     }
@@ -20,20 +21,25 @@ pub async fn observe_and_plan(ctx: &Context, recent: &RecentWrites, audit: bool)
     // Read after the tables, so that no route is newer than our view of the Nodes.
     let (ours, foreign): (Vec<_>, Vec<_>) =
         ctx.nodes.unfiltered().all().into_iter().partition(|it| ctx.nodes.admits(it));
-    let (settled, open): (Vec<_>, Vec<_>) =
-        ours.into_iter().partition(|node| node.pod_cidrs.is_empty() || (!audit && plan::is_routed(node, &tables)));
+    let is_suspect = |node: &Node| audit || (policy.by_interface && !plan::is_available(node));
+    let (settled, open): (Vec<_>, Vec<_>) = ours
+        .into_iter()
+        .partition(|node| node.pod_cidrs.is_empty() || (!is_suspect(node) && plan::is_routed(node, &tables)));
     let instances = ctx.resolve(&open).await.into_iter().map(Some);
     let nodes = open.into_iter().zip(instances).chain(settled.into_iter().map(|node| (node, None)));
     let nodes = Vec::from_iter(nodes.map(|(node, instance)| Seen { node, instance }));
 
     let spared = foreign.iter().flat_map(|node| &node.pod_cidrs).copied().collect();
     let mut plan = plan::plan(&tables, &nodes, &Rules { cluster_cidrs: ctx.flags.cluster_cidrs(), spared, policy });
-    plan.nodes.iter_mut().for_each(|node| node.undecided |= !complete);
+    // One listing without a table is no reason to take working Nodes out of service.
+    for node in plan.nodes.iter_mut().filter(|it| !plan::is_available(&it.node)) {
+        node.faults.extend(missing.clone());
+    }
     Ok(plan)
 }
 
-/// The tables, and whether those are all that the config names.
-async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, bool)> {
+/// The tables, and what to say if some that the config names are missing.
+async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, Option<String>)> {
     let named = &ctx.config.routes.tables;
     if !named.is_empty() {
         let tables = ctx.aws.route_tables_by_id(named).await?;
@@ -43,7 +49,7 @@ async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, bool)> {
         if !missing.is_empty() {
             tracing::error!("{fault}");
         }
-        return Ok((tables, missing.is_empty()));
+        return Ok((tables, Some(fault).filter(|_| !missing.is_empty())));
     }
     let (all_tables, tag) = (ctx.policy().routes.all_tables, ctx.cluster.tag_key());
     let mut tables = ctx.aws.route_tables_of_cluster(&ctx.cluster).await?;
@@ -56,7 +62,7 @@ async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, bool)> {
         let ids = Vec::from_iter(tables.iter().map(|table| table.id.as_str())).join(", ");
         bail!("several route tables have the tag {tag} ({ids}); name one as RouteTableID in the cloud config");
     }
-    Ok((tables, true))
+    Ok((tables, None))
 }
 
 /// EC2 does not promise to name the instance behind an interface, and without one a route is not provably ours.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::aws::{Instance, InstanceState, Route, RouteTable, Target};
-use crate::controllers::resolve::{Machine, Resolved};
-use crate::k8s::node::Node;
+use crate::controllers::resolve::{Machine, Resolved, Unresolved};
+use crate::k8s::node::{NETWORK_UNAVAILABLE, Node};
 use crate::machine::InstanceId;
 use crate::provider::RoutePolicy;
 
@@ -73,6 +73,10 @@ impl Seen {
         self.node.instance_id().or_else(|| Some(self.found()?.id.clone()))
     }
 
+    fn is_unknown(&self) -> bool {
+        matches!(self.instance, Some(Err(Unresolved::Aws(_))))
+    }
+
     fn is_reached_by(&self, route: &Route) -> bool {
         let interfaces = || self.found().into_iter().flat_map(|instance| &instance.interfaces);
         !route.blackhole
@@ -112,6 +116,11 @@ impl<'a> Table<'a> {
     fn delete(&self, route: &Route) -> Step {
         Step::Delete { table: self.id.to_owned(), route: route.clone() }
     }
+}
+
+/// Whether its condition says that all is well.
+pub fn is_available(node: &Node) -> bool {
+    node.condition(NETWORK_UNAVAILABLE).is_some_and(|condition| &*condition.status == "False")
 }
 
 /// A converged Node needs no look-up.
@@ -163,7 +172,8 @@ fn owners<'a>(tables: &[Table], nodes: &'a [Seen]) -> HashMap<IpNet, &'a Node> {
     for seen in nodes {
         let running = seen.found().is_some_and(|instance| instance.state == InstanceState::Running);
         for cidr in &seen.node.pod_cidrs {
-            let routed = tables.iter().any(|table| table.leads(cidr, seen));
+            let may_be_routed = seen.is_unknown() && seen.instance_id().is_none();
+            let routed = may_be_routed || tables.iter().any(|table| table.leads(cidr, seen));
             claims.push(((routed, running, seen.node.created), *cidr, &*seen.node));
         }
     }
@@ -173,17 +183,26 @@ fn owners<'a>(tables: &[Table], nodes: &'a [Seen]) -> HashMap<IpNet, &'a Node> {
 
 impl NodePlan {
     fn route(&mut self, seen: &Seen, table: &Table, destination: IpNet, rules: &Rules) {
-        if table.leads(&destination, seen) {
+        let existing = table.routes.get(&destination).copied();
+        // Only the primary interface is sure to forward traffic.
+        let primary = seen.running().ok().and_then(|instance| rules.target(instance).interface);
+        let misses_primary =
+            |route: &Route| route.interface.as_ref().zip(primary).is_some_and(|(its, primary)| *its != primary);
+        if table.leads(&destination, seen) && !existing.filter(|route| rules.is_ours(route)).is_some_and(misses_primary)
+        {
             return;
         }
-        let existing = table.routes.get(&destination).copied();
+        if existing.is_some() && seen.is_unknown() {
+            self.undecided = true;
+            return;
+        }
         if let Some(active) = existing.filter(|route| !route.blackhole) {
             let may_be_right = active.instance.is_none() && active.interface.is_some() && seen.found().is_none();
             if may_be_right || seen.instance_id().is_none() {
                 self.undecided = true;
                 return;
             }
-            if !rules.is_ours(active) {
+            if !rules.is_ours(active) || rules.spared.contains(&destination) {
                 return self.faults.push(format!(
                     "{} has a route to {destination} that is not this controller's; remove it, or check --cluster-cidr",
                     table.id

@@ -62,13 +62,16 @@ struct Tagger<'a> {
 impl Tagger<'_> {
     async fn work(&self) {
         let (aws, nodes, tags) = (&self.ctx.aws, &self.ctx.nodes, self.ctx.flags.tagging.tags());
+        let waits_for_check = self.ctx.policy().nodes.checks_identity;
         loop {
             let ids = self.queue.take(self.batch).await;
             if let Some(limit) = &self.limit {
                 join_all(ids.iter().map(|_| limit.take())).await;
             }
             let Plan { tag, untag, settled } = plan::plan(ids, &nodes.unfiltered().all(), |node| {
-                nodes.admits(node) && node.labels.get(LABEL) != Some(&self.digest)
+                nodes.admits(node)
+                    && !(waits_for_check && node.needs_initialising())
+                    && node.labels.get(LABEL) != Some(&self.digest)
             });
             settled.into_iter().for_each(|id| self.queue.finish(id, Outcome::Done));
 
