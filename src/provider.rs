@@ -2,6 +2,7 @@
 //! provider runs.
 
 use std::fmt;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
@@ -18,6 +19,7 @@ pub struct Policy {
     pub health_by_default: bool,
     pub nodes: NodePolicy,
     pub routes: RoutePolicy,
+    pub balancers: BalancerPolicy,
 }
 
 #[derive(Debug)]
@@ -50,6 +52,26 @@ pub struct RoutePolicy {
     pub message_follows_cause: bool,
 }
 
+#[derive(Debug)]
+pub struct BalancerPolicy {
+    /// No `type` annotation means an NLB, our class is served, and the Services of other controllers are not touched.
+    pub nlb_by_default: bool,
+    /// Names are readable or chosen, so tags prove ownership. What `aws` made is adopted, and can be retained.
+    pub owned_by_tags: bool,
+    /// Every edit is applied or refused, where otherwise upstream's outcome is kept for those that it ignores.
+    pub applies_every_edit: bool,
+    /// The `LoadBalancerReady` condition tells the state.
+    pub reports_condition: bool,
+    /// A new load balancer reaches the Nodes through one security group that the cluster shares.
+    pub shares_backend_group: bool,
+    /// Subnets follow the cluster's zones, and one that is attached stays.
+    pub follows_subnets: bool,
+    /// A large cluster registers a subset of its Nodes.
+    pub limits_targets: bool,
+    /// How often drift is repaired, unless the flag says otherwise.
+    pub resync_period: Option<Duration>,
+}
+
 const V1: Policy = Policy {
     typed_config: false,
     health_by_default: false,
@@ -63,6 +85,16 @@ const V1: Policy = Policy {
         labels_follow_instance: false,
     },
     routes: RoutePolicy { all_tables: false, by_interface: false, message_follows_cause: false },
+    balancers: BalancerPolicy {
+        nlb_by_default: false,
+        owned_by_tags: false,
+        applies_every_edit: false,
+        reports_condition: false,
+        shares_backend_group: false,
+        follows_subnets: false,
+        limits_targets: false,
+        resync_period: None,
+    },
 };
 
 const V2: Policy = Policy {
@@ -78,6 +110,16 @@ const V2: Policy = Policy {
         labels_follow_instance: true,
     },
     routes: RoutePolicy { all_tables: true, by_interface: true, message_follows_cause: true },
+    balancers: BalancerPolicy {
+        nlb_by_default: true,
+        owned_by_tags: true,
+        applies_every_edit: true,
+        reports_condition: true,
+        shares_backend_group: true,
+        follows_subnets: true,
+        limits_targets: true,
+        resync_period: Some(Duration::from_secs(600)),
+    },
 };
 
 impl Provider {

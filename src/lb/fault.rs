@@ -6,25 +6,52 @@ use std::fmt;
 const LONGEST_VALUE: usize = 120;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault(String);
+pub struct Fault {
+    pub reason: Reason,
+    text: String,
+}
+
+/// The sort of a fault, as the Service's condition and events name it. The gravest comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    UnknownAnnotation,
+    InvalidConfiguration,
+    ReplacementRequired,
+    NameTaken,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::UnknownAnnotation => "UnknownAnnotation",
+            Self::InvalidConfiguration => "InvalidConfiguration",
+            Self::ReplacementRequired => "ReplacementRequired",
+            Self::NameTaken => "NameTaken",
+        }
+    }
+}
 
 impl Fault {
     /// A fault of the surroundings. `text` ends with the remedy.
     pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
+        Self { reason: Reason::InvalidConfiguration, text: text.into() }
     }
 
     /// A bad value of a field or an annotation. The value is quoted and escaped.
     pub fn value(subject: &str, value: &str, remedy: impl fmt::Display) -> Self {
         let shown: String = value.chars().take(LONGEST_VALUE).collect();
         let cut = if shown.len() < value.len() { "..." } else { "" };
-        Self(format!("{subject} is {shown:?}{cut}: {remedy}"))
+        Self::new(format!("{subject} is {shown:?}{cut}: {remedy}"))
+    }
+
+    pub fn because(self, reason: Reason) -> Self {
+        Self { reason, ..self }
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.text)
     }
 }
 
@@ -32,6 +59,12 @@ impl fmt::Display for Fault {
 #[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
 #[error("{}", joined(.0, "; "))]
 pub struct Faults(pub Vec<Fault>);
+
+impl Faults {
+    pub fn gravest(&self) -> Reason {
+        self.0.iter().map(|fault| fault.reason).max().unwrap_or(Reason::InvalidConfiguration)
+    }
+}
 
 impl From<Fault> for Faults {
     fn from(fault: Fault) -> Self {

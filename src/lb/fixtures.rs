@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::backends::{Backends, GroupSet};
+use super::fault::Faults;
 use super::group::Group;
 use super::plan::{Occasion, Peers, Plan, Situation};
 use super::policy::Policy;
@@ -14,12 +15,23 @@ use crate::cluster::{Cluster, Tags};
 use crate::config::LoadBalancerConfig;
 use crate::k8s::service::Service;
 use crate::machine::InstanceId;
+use crate::provider::Provider;
 
 pub const NAME: &str = "a0f8c2a4e7b1d4c3a9e5f6a7b8c9d0e1";
 pub const CERTIFICATE: &str = "arn:aws:acm:us-west-2:111122223333:certificate/one";
 
 pub fn policy() -> Policy {
-    Policy { cluster: Cluster::example(), config: LoadBalancerConfig::default(), cluster_name: "kubernetes".into() }
+    Policy {
+        provider: &Provider::V1.policy().balancers,
+        cluster: Cluster::example(),
+        config: LoadBalancerConfig::default(),
+        cluster_name: "kubernetes".into(),
+    }
+}
+
+/// The wish of a Service whose load balancer has not been located.
+pub fn parse(service: &Service, policy: &Policy) -> Result<Spec, Faults> {
+    Spec::parse(service, policy.identity(service), policy)
 }
 
 /// Port 80 on node port 30080, with annotations named without their common prefix.
@@ -133,12 +145,12 @@ impl World {
 
     /// The plan after an edit.
     pub fn ensure(&self, service: &Service) -> Plan {
-        self.situation().ensure(&Spec::parse(service, &self.policy).unwrap(), Occasion::Edit)
+        self.situation().ensure(&parse(service, &self.policy).unwrap(), Occasion::Edit)
     }
 
     /// The plan of a process that has just started.
     pub fn adopt(&self, service: &Service) -> Plan {
-        self.situation().ensure(&Spec::parse(service, &self.policy).unwrap(), Occasion::Takeover)
+        self.situation().ensure(&parse(service, &self.policy).unwrap(), Occasion::Takeover)
     }
 
     pub fn follow_nodes(&self, service: &Service) -> Plan {

@@ -4,23 +4,28 @@ use std::collections::BTreeMap;
 
 use super::annotations::{self, Reader};
 use super::names::Names;
+use super::plan::Applied;
 use crate::cluster::{Cluster, Tags};
 use crate::config::LoadBalancerConfig;
 use crate::k8s::service::{Service, Wish};
+use crate::provider::BalancerPolicy;
 
 pub const SERVICE_TAG: &str = "kubernetes.io/service-name";
+pub const UID_TAG: &str = "aws-ccm/service-uid";
 const LONGEST_NAME: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
+    pub provider: &'static BalancerPolicy,
     pub cluster: Cluster,
     pub config: LoadBalancerConfig,
     /// The value of `--cluster-name`, which need not be the cluster's ID.
     pub cluster_name: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
+    #[default]
     Classic,
     Network,
     /// The AWS Load Balancer Controller's.
@@ -33,7 +38,15 @@ pub enum Kind {
 pub struct Identity {
     /// `namespace/name`.
     pub service: String,
+    pub uid: String,
     pub name: String,
+    /// That of the load balancer, once it has been located. Otherwise the one that is asked for.
+    pub kind: Kind,
+    /// `aws`, upstream or the in-tree provider made it, or will. It keeps its scheme, its target groups, its way of
+    /// opening the Nodes and its own group's name.
+    pub adopted: bool,
+    /// What the load balancer's tags say that we have set.
+    pub applied: Applied,
     /// The names of its own security group, for each kind.
     pub classic_group_name: String,
     pub network_group_name: String,
@@ -85,6 +98,10 @@ impl Policy {
         }
         Identity {
             service: service.key.to_string(),
+            uid: service.uid.to_string(),
+            kind: self.kind(&service.wish),
+            adopted: true,
+            applied: Applied::default(),
             classic_group_name: format!("k8s-elb-{name}"),
             network_group_name: Names::of(&service.key).security_group(&self.cluster_name, &service.uid),
             name,

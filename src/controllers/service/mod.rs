@@ -89,6 +89,7 @@ impl Halt {
 impl Controller {
     fn new(ctx: Context, services: Store<Service>) -> Self {
         let policy = Policy {
+            provider: &ctx.policy().balancers,
             cluster: (*ctx.cluster).clone(),
             config: ctx.config.load_balancers.clone(),
             cluster_name: ctx.flags.cluster_name.clone(),

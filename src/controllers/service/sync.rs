@@ -55,7 +55,7 @@ impl Controller {
             return Ok(());
         }
 
-        let mut spec = Spec::parse(&service, policy)?;
+        let mut spec = Spec::parse(&service, policy.identity(&service), policy)?;
         spec.warn_of_ignored_edits(memory.fulfilled.as_deref(), &service.wish);
         let backends = self.account.backends(self.ctx.nodes.all(), &spec.identity.node_labels).await?;
         let (hostname, lagged) = self.converge(memory, &spec, &backends, asked).await?;

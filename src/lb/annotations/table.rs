@@ -18,6 +18,8 @@ macro_rules! annotations {
 annotations! {
     TYPE "aws-load-balancer-type" Both, Syntax::Text, "Classic",
         "`nlb` asks for an NLB. `external` and `nlb-ip` leave the Service to the AWS Load Balancer Controller.";
+    NAME "aws-load-balancer-name" Both, Syntax::Text, "made from the Service's",
+        "The name of a new load balancer, or of a retained one to take over.";
     INTERNAL "aws-load-balancer-internal" Both, Syntax::Text, "internet-facing",
         "Any value but `false` makes a new load balancer internal.";
     SUBNETS "aws-load-balancer-subnets" Both, Syntax::List, "discovered",

@@ -15,6 +15,7 @@ mod peers;
 #[cfg(test)]
 mod properties;
 mod subnets;
+mod tags;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 pub use self::peers::{Peers, Reliance};
+pub use self::tags::Applied;
 use super::annotations;
 use super::backends::Backends;
 use super::fault::Fault;

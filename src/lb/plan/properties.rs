@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::k8s::service::Service;
 use crate::lb::backends::Backends;
-use crate::lb::fixtures::{CERTIFICATE, World, backends, nlb_with, ports, service_with};
+use crate::lb::fixtures::{self, CERTIFICATE, World, backends, nlb_with, ports, service_with};
 use crate::lb::group::{GroupRef, Rule, Source};
 use crate::lb::spec::{Balancer, Spec};
 
@@ -81,7 +81,7 @@ fn nlbs() -> impl Strategy<Value = Service> {
 
 /// Whether each port of the NLB leads to every backend, whose group lets in its clients and its health checks.
 fn nlb_serves(world: &World, service: &Service) -> bool {
-    let spec = Spec::parse(service, &world.policy).unwrap();
+    let spec = fixtures::parse(service, &world.policy).unwrap();
     let (Balancer::Network(wished), Some(network)) = (&spec.balancer, &world.seen.network) else { return false };
     let is_open = |port: u16, range: &ipnet::IpNet| {
         let covers = |rule: &Rule| {
@@ -203,7 +203,7 @@ proptest! {
     ) {
         let name = annotation.key.rsplit('/').next().unwrap().trim_start_matches("aws-load-balancer-");
         let world = World::new();
-        match Spec::parse(&service_with(&[("type", kind), (name, &text)], json!({})), &world.policy) {
+        match fixtures::parse(&service_with(&[("type", kind), (name, &text)], json!({})), &world.policy) {
             Ok(spec) => drop(world.seen.after(&world.situation().ensure(&spec, super::Occasion::Edit).steps)),
             Err(faults) => prop_assert!(faults.to_string().contains(annotation.key), "{faults}"),
         }

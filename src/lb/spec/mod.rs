@@ -35,6 +35,11 @@ pub struct Spec {
     /// What a group of its own lets in.
     pub fronts: BTreeSet<Traffic>,
     pub source_ranges: BTreeSet<IpNet>,
+    /// IDs of prefix lists, as further sources.
+    pub prefix_lists: BTreeSet<String>,
+    pub dual_stack: bool,
+    /// Whether the Nodes' security groups are opened to it.
+    pub manages_node_rules: bool,
     /// The user's, less any that would override an ownership tag.
     pub tags: Tags,
     pub balancer: Balancer,
@@ -48,10 +53,10 @@ pub enum Balancer {
 }
 
 impl Spec {
-    pub fn parse(service: &Service, policy: &Policy) -> Result<Self, Faults> {
+    pub fn parse(service: &Service, identity: Identity, policy: &Policy) -> Result<Self, Faults> {
         let wish = &*service.wish;
         let mut reader = Reader::new(&wish.annotations);
-        let (identity, is_network) = (policy.identity(service), policy.kind(wish) == Kind::Network);
+        let is_network = identity.kind == Kind::Network;
         check_fields(wish, is_network, &mut reader);
         let has_groups = !is_network || policy.config.nlb_security_group_mode == "Managed";
         if has_groups {
@@ -76,7 +81,7 @@ impl Spec {
         };
         let internal = reader.text(annotations::INTERNAL).is_some_and(|value| value != "false");
         let warnings = reader.warnings;
-        let spec = Self { identity, internal, subnets, given_groups, fronts, source_ranges, tags, balancer, warnings };
+        let spec = Self { identity, internal, subnets, given_groups, fronts, source_ranges, tags, balancer, warnings, prefix_lists: BTreeSet::new(), dual_stack: false, manages_node_rules: policy.config.manage_node_rules };
         if reader.faults.is_empty() { Ok(spec) } else { Err(Faults(reader.faults)) }
     }
 

@@ -2,10 +2,10 @@ use serde_json::json;
 
 use super::{Balancer, ClassicSpec, Spec};
 use crate::lb::fault::joined;
-use crate::lb::fixtures::{CERTIFICATE, NAME, nlb_with, policy, ports, service, service_with, tags};
+use crate::lb::fixtures::{self, CERTIFICATE, NAME, nlb_with, policy, ports, service, service_with, tags};
 
 fn parse(annotations: &[(&str, &str)]) -> Spec {
-    Spec::parse(&service(annotations), &policy()).unwrap()
+    fixtures::parse(&service(annotations), &policy()).unwrap()
 }
 
 impl Spec {
@@ -45,21 +45,21 @@ fn every_fault_is_reported_with_its_value() {
     ];
     let ports = json!([{"port": 53, "nodePort": 30053, "protocol": "UDP"}]);
     let spec = json!({"ports": ports, "sessionAffinity": "ClientIP", "loadBalancerIP": "192.0.2.1"});
-    let faults = Spec::parse(&service_with(&annotations, spec), &policy()).unwrap_err();
+    let faults = fixtures::parse(&service_with(&annotations, spec), &policy()).unwrap_err();
     insta::assert_snapshot!(joined(&faults.0, "\n"));
 }
 
 #[test]
 fn an_ipv6_range_is_refused_only_where_it_would_become_a_rule() {
     let range = ("load-balancer-source-ranges", "2001:db8::/32");
-    assert!(Spec::parse(&service(&[range]), &policy()).unwrap_err().to_string().contains("no IPv6"));
+    assert!(fixtures::parse(&service(&[range]), &policy()).unwrap_err().to_string().contains("no IPv6"));
     parse(&[range, ("security-groups", "sg-given")]);
 }
 
 #[test]
 fn the_field_wins_over_the_annotation_and_host_bits_are_cleared() {
     let spec = json!({"loadBalancerSourceRanges": [" 10.1.2.3/8", "10.0.0.0/8"]});
-    let spec = Spec::parse(&service_with(&[("load-balancer-source-ranges", "bad")], spec), &policy()).unwrap();
+    let spec = fixtures::parse(&service_with(&[("load-balancer-source-ranges", "bad")], spec), &policy()).unwrap();
     assert_eq!(joined(&spec.source_ranges, " "), "10.0.0.0/8");
 }
 
@@ -84,7 +84,7 @@ fn values_that_upstream_misreads_are_read_alike_with_a_warning() {
     let annotations =
         [("ssl-cert", CERTIFICATE), ("ssl-ports", "443, 8443"), ("additional-resource-tags", "k=a=b,=x,bare")];
     let service = service_with(&annotations, json!({"ports": ports(&[(443, 30443), (8443, 30444)])}));
-    let spec = Spec::parse(&service, &policy()).unwrap();
+    let spec = fixtures::parse(&service, &policy()).unwrap();
     assert_eq!(Vec::from_iter(spec.classic().listeners.iter().map(|it| it.certificate.is_some())), [true, false]);
     assert_eq!(spec.tags, tags(&[("k", "a"), ("bare", "")]));
     assert_eq!(spec.warnings.len(), 2);
@@ -92,7 +92,7 @@ fn values_that_upstream_misreads_are_read_alike_with_a_warning() {
 
 #[test]
 fn a_port_without_a_node_port_gets_no_listener() {
-    let parse = |ports| Spec::parse(&service_with(&[], json!({"ports": ports})), &policy());
+    let parse = |ports| fixtures::parse(&service_with(&[], json!({"ports": ports})), &policy());
     let spec = parse(json!([{"port": 80}, {"port": 81, "nodePort": 30081}])).unwrap();
     assert_eq!((spec.fronts.len(), spec.classic().listeners.len()), (2, 1));
     assert!(parse(json!([{"port": 80}])).unwrap_err().to_string().contains("allocateLoadBalancerNodePorts"));
@@ -116,7 +116,7 @@ fn the_health_check_follows_the_service_then_the_annotations() {
         let traffic = if local { "Local" } else { "Cluster" };
         let service =
             service_with(annotations, json!({"externalTrafficPolicy": traffic, "healthCheckNodePort": 32000}));
-        assert_eq!(Spec::parse(&service, &policy).unwrap().classic().health_check.target, target);
+        assert_eq!(fixtures::parse(&service, &policy).unwrap().classic().health_check.target, target);
     }
 }
 
@@ -140,7 +140,7 @@ fn every_fault_of_an_nlb_is_reported_with_its_value() {
     let ports = ["TCP", "UDP", "SCTP"].map(|protocol| json!({"port": 53, "nodePort": 30053, "protocol": protocol}));
     let mut policy = policy();
     (policy.config.health_probe_mode, policy.config.nlb_security_group_mode) = ("shared".into(), "managed".into());
-    let faults = Spec::parse(&nlb_with(&annotations, json!({"ports": ports})), &policy).unwrap_err();
+    let faults = fixtures::parse(&nlb_with(&annotations, json!({"ports": ports})), &policy).unwrap_err();
     insta::assert_snapshot!(joined(&faults.0, "\n"));
 }
 
@@ -158,7 +158,7 @@ fn an_nlbs_check_follows_the_service_then_the_annotations_then_the_shared_probe(
         let mut policy = policy();
         policy.config.health_probe_mode = mode.into();
         let service = nlb_with(annotations, json!({"externalTrafficPolicy": traffic, "healthCheckNodePort": 32000}));
-        let Balancer::Network(network) = Spec::parse(&service, &policy).unwrap().balancer else { unreachable!() };
+        let Balancer::Network(network) = fixtures::parse(&service, &policy).unwrap().balancer else { unreachable!() };
         let found = network.forwards[0].check.to_string();
         assert!(found.starts_with(check), "{found} is not {check}");
     }
@@ -178,7 +178,7 @@ fn an_edit_that_is_ignored_gives_a_warning() {
         let [before, mut after] = [before, after].map(|it| service(&[it, &[("type", kind)]].concat()));
         after.hostname = Some("published".into());
         let warnings = |earlier| {
-            let mut spec = Spec::parse(&after, &policy()).unwrap();
+            let mut spec = fixtures::parse(&after, &policy()).unwrap();
             spec.warn_of_ignored_edits(earlier, &after.wish);
             joined(&spec.warnings, "\n")
         };

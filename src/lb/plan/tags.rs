@@ -1,0 +1,4 @@
+//! What we have set, as the load balancer's tags record it.
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Applied;
