@@ -27,6 +27,7 @@ mod glob;
 mod iam;
 mod identity;
 mod imds;
+mod invariant;
 mod request;
 mod server;
 mod settings;
@@ -36,6 +37,7 @@ mod sts;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod traffic;
 mod wire;
 mod world;
 
@@ -43,6 +45,7 @@ pub use call::{Api, Call, Caller, Outcome};
 pub use fault::{Fault, FaultHandle};
 pub use fixtures::{ClusterNetwork, Launch};
 pub use iam::Policy;
+pub use invariant::Invariant;
 pub use settings::{Paging, Quotas, Settings};
 pub use sim::Sim;
 pub use state::*;

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::state::Phase;
 use crate::world::World;
-use crate::{Account, Api, Call, Fault, FaultHandle, Instance, Launch, Settings, server};
+use crate::{Account, Api, Call, Fault, FaultHandle, Instance, Invariant, Launch, Settings, server};
 
 /// A running simulator. It has a thread and a runtime of its own, so it serves plain and async tests alike, and it
 /// stops when dropped. Methods that name no account act on the first.
@@ -150,6 +150,11 @@ impl Sim {
 
     pub fn clear_faults(&self) {
         self.world.lock().faults.clear();
+    }
+
+    /// Runs `check` after each write that lands from now on. It must not use the `Sim`.
+    pub fn keep_checking(&self, check: impl Fn(&Account) -> Result<(), String> + Send + Sync + 'static) -> Invariant {
+        self.world.lock().invariants.add(Box::new(check))
     }
 
     /// Every request so far, in order of arrival.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crate::fault::{Effect, Faults};
 use crate::identity::Identities;
+use crate::invariant::Invariants;
 use crate::request::Request;
 use crate::throttle::Buckets;
 use crate::wire::{Error, Params, Result, Unread, Xml};
@@ -21,6 +22,7 @@ pub(crate) struct World {
     pub metadata_tokens: BTreeMap<String, Instant>,
     pub buckets: Buckets,
     pub faults: Faults,
+    pub invariants: Invariants,
     pub calls: Vec<Call>,
 }
 
@@ -62,6 +64,10 @@ impl World {
         let account =
             self.frozen.get_mut(position).filter(|_| !call.is_write()).unwrap_or(&mut self.accounts[position]);
         account.timeline.lag = self.settings.visibility_lag;
-        action(&params, Request::new(call, &self.settings, effect, &params, account))
+        let reply = action(&params, Request::new(call, &self.settings, effect, &params, account))?;
+        if call.is_write() {
+            self.invariants.check_after(call, &self.accounts[0]);
+        }
+        Ok(reply)
     }
 }

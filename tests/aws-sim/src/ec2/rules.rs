@@ -25,6 +25,10 @@ pub(super) fn authorize(params: &Params, request: Request) -> Result<Xml> {
                 "You have specified two resources that belong to different networks."
             );
         }
+        if let Source::PrefixList(list) = &rule.source {
+            let exists = aws.prefix_lists.contains_key(list);
+            ensure!(exists, "InvalidPrefixListID.NotFound", "The prefix list ID '{list}' does not exist");
+        }
         let is_new = !group.ingress.iter().any(|existing| existing.same_as(rule));
         ensure!(is_new, "InvalidPermission.Duplicate", "the specified rule \"{rule}\" already exists");
     }

@@ -39,6 +39,9 @@ pub struct Account {
     pub interfaces: BTreeMap<String, NetworkInterface>,
     /// Elastic IP addresses by allocation ID.
     pub elastic_ips: BTreeMap<String, std::net::Ipv4Addr>,
+    /// The entries of managed prefix lists, by ID.
+    #[serde(default)]
+    pub prefix_lists: BTreeMap<String, Vec<ipnet::IpNet>>,
     /// The ARNs that a listener may name.
     pub certificates: BTreeSet<String>,
     /// By name.
@@ -83,6 +86,7 @@ impl Account {
             instances: BTreeMap::new(),
             interfaces: BTreeMap::new(),
             elastic_ips: BTreeMap::new(),
+            prefix_lists: BTreeMap::new(),
             certificates: BTreeSet::new(),
             classic_balancers: BTreeMap::new(),
             network_balancers: BTreeMap::new(),

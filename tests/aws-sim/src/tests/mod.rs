@@ -9,6 +9,7 @@ mod nlb;
 mod protocol;
 mod routes;
 mod security_groups;
+mod traffic;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -13,7 +13,7 @@ fn new_group(network: &ClusterNetwork, name: &str, protocol: &str) -> String {
     format!("CreateTargetGroup Name={name} Protocol={protocol} Port=30080 VpcId={}", network.vpc)
 }
 
-fn new_listener(balancer: &str, port: u16, protocol: &str, group: &str) -> String {
+pub(super) fn new_listener(balancer: &str, port: u16, protocol: &str, group: &str) -> String {
     format!(
         "CreateListener LoadBalancerArn={balancer} Port={port} Protocol={protocol} \
          DefaultActions.member.1.Type=forward DefaultActions.member.1.TargetGroupArn={group}"
