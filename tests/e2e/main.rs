@@ -28,6 +28,7 @@ mod session;
 mod tagging;
 mod takeover;
 mod topology;
+mod v2_balancers;
 mod v2_config;
 mod v2_nodes;
 mod v2_routes;

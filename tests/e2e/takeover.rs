@@ -1,14 +1,14 @@
 //! The in-tree provider builds, and we take over from it on the same Lease without a write.
 
 use aws_sim::Account;
-use testbed::{Bed, NewNode, NewService, Pass, equal};
+use testbed::{Bed, NewNode, NewService, Node, Pass, equal};
 
 use crate::bed;
 use crate::election::{ELECTION, MAIN, lease, replica, standby};
 use crate::in_tree::{ROUTES, in_tree_provider};
 
 /// `name=value` pairs with spaces between.
-fn service(name: &str, ports: &[&str], annotations: &str) -> NewService {
+pub fn service(name: &str, ports: &[&str], annotations: &str) -> NewService {
     let pairs = annotations.split_whitespace().map(|pair| pair.split_once('=').unwrap());
     pairs.fold(NewService::named(name).ports(ports), |service, (name, value)| service.annotation(name, value))
 }
@@ -43,14 +43,31 @@ fn services(bed: &Bed) -> Vec<NewService> {
     ]
 }
 
-#[tokio::test]
-async fn what_the_in_tree_provider_built_is_taken_over_without_a_write_and_deleted_without_a_leak() {
-    let bed = bed().await;
+pub async fn add_pooled_nodes(bed: &Bed) -> Vec<Node> {
     let mut nodes = Vec::new();
     for (n, (zone, pool)) in testbed::ZONES.into_iter().zip(["edge", "edge", "core"]).enumerate() {
         let node = NewNode::initialised(&bed.aws.launch(bed.network.node().zone(zone))).label("pool", pool);
         nodes.push(bed.kube.add_node(node.pod_cidrs(&[&format!("10.244.{n}.0/24")])).await);
     }
+    nodes
+}
+
+/// Gives the account as it was before, and the Services' names.
+pub async fn publish_services(bed: &Bed) -> (Account, Vec<String>) {
+    let (services, mut names) = (services(bed), Vec::new());
+    let empty = bed.aws.snapshot();
+    for service in services {
+        let name = bed.kube.add_service(service).await["metadata"]["name"].as_str().unwrap().to_owned();
+        bed.published(&name).await;
+        names.push(name);
+    }
+    (empty, names)
+}
+
+#[tokio::test]
+async fn what_the_in_tree_provider_built_is_taken_over_without_a_write_and_deleted_without_a_leak() {
+    let bed = bed().await;
+    let nodes = add_pooled_nodes(&bed).await;
     let same_lease = format!("--leader-elect-resource-name={MAIN}");
     let old = in_tree_provider(&bed).flags(ROUTES).flags(ELECTION).flag(same_lease).spawn();
     for node in &nodes {
@@ -59,13 +76,7 @@ async fn what_the_in_tree_provider_built_is_taken_over_without_a_write_and_delet
         })
         .await;
     }
-    let (services, mut names) = (services(&bed), Vec::new());
-    let empty = bed.aws.snapshot();
-    for service in services {
-        let name = bed.kube.add_service(service).await["metadata"]["name"].as_str().unwrap().to_owned();
-        bed.published(&name).await;
-        names.push(name);
-    }
+    let (empty, names) = publish_services(&bed).await;
     let counts = |aws: &Account| (aws.classic_balancers.len(), aws.network_balancers.len());
     assert_eq!((bed.aws.read(counts), bed.routes().len()), ((4, 5), 3));
 
