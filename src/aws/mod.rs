@@ -1,5 +1,6 @@
 //! The only users of the AWS SDK. What leaves this module is small types of our own.
 
+mod balancers;
 mod elb;
 mod elbv2;
 mod error;

@@ -26,6 +26,10 @@ impl Aws {
         Ok(found)
     }
 
+    pub async fn groups_tagged(&self, vpc: &str, key: &str, value: &str) -> Result<Vec<Group>, AwsError> {
+        self.filter_groups(&format!("tag:{key}"), &[value], Some(filter::exact("vpc-id", [vpc]))).await
+    }
+
     pub async fn groups_of_cluster(&self, cluster: &Cluster) -> Result<Vec<Group>, AwsError> {
         let filters = vec![filter::maybe_of_cluster(cluster), filter::exact("vpc-id", [&cluster.vpc])];
         self.list_groups(filters, |group| cluster.includes(&group.tags)).await

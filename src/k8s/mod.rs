@@ -8,5 +8,6 @@ pub mod events;
 pub mod labels;
 pub mod node;
 pub mod queue;
+pub mod readiness;
 pub mod service;
 pub mod watch;

@@ -1,4 +1,4 @@
-//! The few fields of a Service that the controller reads, and the two that it writes.
+//! The few fields of a Service that the controller reads, and those that it writes.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,10 +9,14 @@ use serde_json::{Value, json};
 
 use super::client::{Kube, KubeError, Patch};
 use super::events::Subject;
+use super::readiness::{CONDITION, Readiness};
 use super::watch::Object;
 
 pub const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
-const OUR_ANNOTATIONS: &str = "service.beta.kubernetes.io/";
+/// The `loadBalancerClass` that `aws/v2` serves.
+pub const CLASS: &str = "aws-ccm/load-balancer";
+pub const DELETION_POLICY: &str = "aws-ccm/deletion-policy";
+const OUR_ANNOTATIONS: [&str; 2] = ["service.beta.kubernetes.io/", "aws-ccm/"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "wire::Service")]
@@ -21,11 +25,13 @@ pub struct Service {
     pub key: Arc<str>,
     pub uid: Box<str>,
     pub resource_version: Box<str>,
+    pub generation: i64,
     /// It has a deletion timestamp.
     pub deleting: bool,
     pub has_finalizer: bool,
     /// That of the first ingress in the status. Empty if that ingress has only an address.
     pub hostname: Option<String>,
+    pub readiness: Option<Box<Readiness>>,
     pub wish: Arc<Wish>,
 }
 
@@ -69,10 +75,10 @@ impl Service {
             .await
     }
 
-    /// Removes the finalizer, and the hostname unless it is that of a class's controller.
-    pub async fn release(&self, kube: &Kube) -> Result<(), KubeError> {
+    /// Removes the finalizer, and the hostname unless it is another controller's.
+    pub async fn release(&self, kube: &Kube, keeps_hostname: bool) -> Result<(), KubeError> {
         let mut patch = json!({"metadata": {"uid": self.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}});
-        if self.wish.class.is_none() && self.hostname.is_some() {
+        if !keeps_hostname && self.hostname.is_some() {
             patch["status"] = json!({"loadBalancer": {"ingress": null}});
         }
         self.patch(kube, patch).await
@@ -81,6 +87,12 @@ impl Service {
     pub async fn publish(&self, kube: &Kube, hostname: &str) -> Result<(), KubeError> {
         let status = json!({"loadBalancer": {"ingress": [{"hostname": hostname}]}});
         self.patch(kube, json!({"metadata": {"uid": self.uid}, "status": status})).await
+    }
+
+    /// Sets or removes our condition, and leaves those of others.
+    pub async fn set_readiness(&self, kube: &Kube, readiness: Option<&Readiness>) -> Result<(), KubeError> {
+        let condition = readiness.map_or(json!({"type": CONDITION, "$patch": "delete"}), |it| json!(it));
+        self.patch(kube, json!({"metadata": {"uid": self.uid}, "status": {"conditions": [condition]}})).await
     }
 
     /// The built-in role of the service controller may patch the status alone, which takes finalizers too.
@@ -117,7 +129,8 @@ impl From<wire::Service> for Service {
         if is_load_balancer || has_finalizer {
             let mut hasher = DefaultHasher::new();
             metadata.annotations.hash(&mut hasher);
-            let ours = metadata.annotations.into_iter().filter(|(key, _)| key.starts_with(OUR_ANNOTATIONS));
+            let is_ours = |key: &str| OUR_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
+            let ours = metadata.annotations.into_iter().filter(|(key, _)| is_ours(key));
             wish = Wish {
                 is_load_balancer,
                 class: spec.load_balancer_class,
@@ -134,6 +147,8 @@ impl From<wire::Service> for Service {
             key: format!("{}/{}", metadata.namespace, metadata.name).into(),
             uid: metadata.uid,
             resource_version: metadata.resource_version,
+            generation: metadata.generation,
+            readiness: status.conditions.into_iter().find(|it| it.kind == CONDITION).map(Box::new),
             deleting: metadata.deletion_timestamp.is_some(),
             has_finalizer,
             hostname: status.load_balancer.ingress.into_iter().next().map(|ingress| ingress.hostname),
@@ -166,6 +181,7 @@ mod wire {
         pub name: String,
         pub uid: Box<str>,
         pub resource_version: Box<str>,
+        pub generation: i64,
         pub deletion_timestamp: Option<serde::de::IgnoredAny>,
         pub finalizers: Vec<String>,
         pub annotations: BTreeMap<String, String>,
@@ -189,6 +205,7 @@ mod wire {
     #[serde(default, rename_all = "camelCase")]
     pub struct Status {
         pub load_balancer: LoadBalancer,
+        pub conditions: Vec<super::Readiness>,
     }
 
     #[derive(Default, Deserialize)]

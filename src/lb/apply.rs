@@ -66,7 +66,7 @@ impl Account {
                 }
             };
             match result {
-                Ok(()) => {}
+                Ok(()) => self.confirm_creation(&step).await?,
                 Err(error) if self.learn_from(&step, &error).await => return Ok(Applied::Replan),
                 Err(error) if is_done_already(&step, &error) => {}
                 Err(error) => return Err(error),

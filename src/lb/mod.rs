@@ -11,6 +11,7 @@ pub mod group;
 pub mod names;
 pub mod network;
 pub mod observe;
+pub mod ownership;
 pub mod plan;
 pub mod policy;
 pub mod rights;

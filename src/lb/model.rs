@@ -118,6 +118,7 @@ impl Seen {
         match step {
             NetworkStep::Create { .. } => unreachable!(),
             NetworkStep::SetGroups(groups) => assert!(!std::mem::replace(&mut network.groups, ids(groups)).is_empty()),
+            NetworkStep::SetSubnets { subnets, .. } => network.subnets = subnets,
             NetworkStep::SetAttributes(attributes) => network.attributes.extend(attributes),
             NetworkStep::CreateListener { listener, group, .. } => {
                 let new = Attached { arn: format!("arn:{}", listener.port), listener, group: group.arn };

@@ -1,14 +1,41 @@
-//! The names that upstream gives the parts of an NLB. Ours are the same, so that either can take over from the other.
+//! The names of load balancers and their parts. All but the readable one are upstream's, so that either can take over
+//! from the other.
 
 use aws_lc_rs::digest::{self, Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 use super::classic::Protocol::{self as CheckProtocol, Http, Tcp};
+use super::group::Group;
 use super::network::{Protocol, TargetGroup};
+use super::policy::Kind;
 
 /// How the description of every node rule for an NLB begins.
 pub const RULE_PREFIX: &str = "kubernetes.io/rule/nlb/";
 pub const CLIENT_RULE: &str = "kubernetes.io/rule/nlb/client";
 pub const MTU_RULE: &str = "kubernetes.io/rule/nlb/mtu";
+
+const LONGEST_NAME: usize = 32;
+const HASH_DIGITS: usize = 8;
+/// AWS keeps this for the hostnames of internal load balancers.
+const INTERNAL: &str = "internal-";
+
+/// The name that tells nothing of its Service.
+pub fn opaque(uid: &str) -> String {
+    "a".chars().chain(uid.chars().filter(|c| *c != '-')).take(LONGEST_NAME).collect()
+}
+
+/// Whether AWS takes this as the name of a load balancer.
+pub fn is_valid(name: &str) -> bool {
+    (1..=LONGEST_NAME).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        && !(name.starts_with('-') || name.ends_with('-') || name.to_ascii_lowercase().starts_with(INTERNAL))
+}
+
+/// The name and kind that a load balancer's hostname suggests.
+pub fn behind(hostname: &str) -> Option<(&str, Kind)> {
+    let (label, domain) = hostname.split_once('.').filter(|_| hostname.contains(".elb."))?;
+    let (name, _) = label.strip_prefix(INTERNAL).unwrap_or(label).rsplit_once('-')?;
+    is_valid(name).then_some((name, if domain.starts_with("elb.") { Kind::Network } else { Kind::Classic }))
+}
 
 pub fn client_rule(balancer: &str) -> String {
     format!("{CLIENT_RULE}={balancer}")
@@ -22,6 +49,12 @@ pub fn health_rule(balancer: &str) -> String {
 pub fn is_rule_of(balancer: &str, description: &Option<String>) -> bool {
     let label = description.as_deref().and_then(|text| text.strip_prefix(RULE_PREFIX)?.split_once('='));
     matches!(label, Some(("client" | "health", name)) if name == balancer)
+}
+
+impl Group {
+    pub fn has_rule_of(&self, balancer: &str) -> bool {
+        self.rules.values().any(|description| is_rule_of(balancer, description))
+    }
 }
 
 /// The names of one Service.
@@ -41,6 +74,19 @@ impl<'a> Names<'a> {
     pub fn prefix(&self) -> String {
         let short = |text: &str| text.chars().filter(char::is_ascii_alphanumeric).take(8).collect::<String>();
         format!("k8s-{}-{}-", short(self.namespace), short(self.name))
+    }
+
+    /// `<namespace>-<name>-<hash>`. The longer of the two parts is shortened first.
+    pub fn readable(&self, cluster: &str, uid: &str) -> String {
+        const ROOM: usize = LONGEST_NAME - HASH_DIGITS - 2;
+        let cut = |text: &str, room| text.chars().take(room).collect::<String>().trim_end_matches('-').to_owned();
+        let namespace = cut(self.namespace, ROOM.saturating_sub(self.name.len()).max(ROOM / 2));
+        let name = cut(self.name, ROOM.saturating_sub(namespace.len()));
+        let whole = format!("{namespace}-{name}-{}", &hash(&SHA256, &format!("{cluster}/{uid}"))[..HASH_DIGITS]);
+        match whole.strip_prefix(INTERNAL) {
+            Some(rest) => format!("internal{}", rest.trim_start_matches('-')),
+            None => whole,
+        }
     }
 
     pub fn security_group(&self, cluster_name: &str, uid: &str) -> String {
@@ -80,6 +126,40 @@ fn hash(algorithm: &'static Algorithm, text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn readable_names_fit_and_differ_by_cluster_and_uid() {
+        let long = "a-very-long-name-that-goes-on-and-on";
+        for (service, stem) in [
+            ("default/web", "default-web-"),
+            ("ingress-nginx/ingress-nginx-controller", "ingress-ngi-ingress-ngi-"),
+            (&format!("shop/{long}"), "shop-a-very-long-name-t-"),
+            (&format!("{long}/db"), "a-very-long-name-tha-db-"),
+            ("abcdefghij-k/abcdefghijk-lmn", "abcdefghij-abcdefghijk-"),
+            ("internal/web", "internalweb-"),
+            ("internal--x/web", "internalx-web-"),
+        ] {
+            let name = Names::of(service).readable("prod", "1");
+            assert!(is_valid(&name), "{name}");
+            assert_eq!(&name[..name.len() - HASH_DIGITS], stem);
+            assert_ne!(name, Names::of(service).readable("prod", "2"));
+            assert_ne!(name, Names::of(service).readable("test", "1"));
+        }
+    }
+
+    #[test]
+    fn a_hostname_suggests_name_and_kind() {
+        for (hostname, suggested) in [
+            ("my-web-0123abcd.elb.us-west-2.amazonaws.com", Some(("my-web", Kind::Network))),
+            ("my-web-123.us-west-2.elb.amazonaws.com", Some(("my-web", Kind::Classic))),
+            ("internal-web-123.cn-north-1.elb.amazonaws.com.cn", Some(("web", Kind::Classic))),
+            ("my-web.example.com", None),
+            ("-1.elb.", None),
+            ("", None),
+        ] {
+            assert_eq!(behind(hostname), suggested, "{hostname}");
+        }
+    }
 
     #[test]
     fn names_are_upstreams() {

@@ -1,18 +1,19 @@
 //! The choices that make a provider: which Services it serves, and how it names, tags and guards their resources.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::annotations::{self, Reader};
-use super::names::Names;
+use super::names::{self, Names};
+use super::ownership::{ADOPTED_TAG, Found, ORIGIN_TAG};
 use super::plan::Applied;
 use crate::cluster::{Cluster, Tags};
 use crate::config::LoadBalancerConfig;
-use crate::k8s::service::{Service, Wish};
+use crate::k8s::service::{CLASS, Service, Wish};
 use crate::provider::BalancerPolicy;
 
 pub const SERVICE_TAG: &str = "kubernetes.io/service-name";
 pub const UID_TAG: &str = "aws-ccm/service-uid";
-const LONGEST_NAME: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -39,6 +40,8 @@ pub struct Identity {
     /// `namespace/name`.
     pub service: String,
     pub uid: String,
+    /// The UID of the Service that the load balancer was made for, which the names of its groups cover.
+    pub origin: String,
     pub name: String,
     /// That of the load balancer, once it has been located. Otherwise the one that is asked for.
     pub kind: Kind,
@@ -58,6 +61,11 @@ pub struct Identity {
     pub published: Option<String>,
     /// Another controller serves it now, so the name alone does not prove that a load balancer is ours.
     pub needs_tag_proof: bool,
+    /// Tags have settled which load balancer is the Service's: `found`, or none, whatever else bears the name.
+    pub is_located: bool,
+    pub found: Option<Arc<Found>>,
+    /// Someone else's load balancer that has the name which the Service asks for.
+    pub rival: Option<Arc<Found>>,
 }
 
 impl Identity {
@@ -73,25 +81,45 @@ impl Identity {
 impl Policy {
     /// Whether the Service asks this provider for a load balancer.
     pub fn serves(&self, service: &Service) -> bool {
-        service.wish.is_load_balancer && service.wish.class.is_none() && !service.deleting
+        let is_ours =
+            if self.provider.nlb_by_default { !self.is_others(service) } else { service.wish.class.is_none() };
+        service.wish.is_load_balancer && is_ours && !service.deleting
+    }
+
+    /// Whether the Service asks another controller for its load balancer.
+    pub fn is_others(&self, service: &Service) -> bool {
+        service.wish.class.as_ref().is_some_and(|class| class != CLASS) || self.kind(&service.wish) == Kind::External
+    }
+
+    /// Whether the Service has been handed to the AWS Load Balancer Controller, and lives on with our finalizer.
+    pub fn is_handed_over(&self, service: &Service) -> bool {
+        let is_external = service.wish.class.is_none() && self.kind(&service.wish) == Kind::External;
+        self.provider.nlb_by_default && is_external && service.wish.is_load_balancer && !service.deleting
     }
 
     /// Whether our finalizer is on a Service that no longer wants a load balancer.
     pub fn must_clean_up(&self, service: &Service) -> bool {
-        service.has_finalizer && (service.deleting || !service.wish.is_load_balancer)
+        service.has_finalizer && (service.deleting || !service.wish.is_load_balancer || self.is_handed_over(service))
     }
 
     pub fn kind(&self, wish: &Wish) -> Kind {
         match Reader::new(&wish.annotations).raw(annotations::TYPE) {
             Some("nlb") => Kind::Network,
-            Some("external" | "nlb-ip") => Kind::External,
+            Some("external" | "nlb-ip") if wish.class.as_deref() != Some(CLASS) => Kind::External,
+            Some("classic") => Kind::Classic,
+            _ if self.provider.nlb_by_default => Kind::Network,
             _ => Kind::Classic,
         }
     }
 
+    /// As the Service alone tells it.
     pub fn identity(&self, service: &Service) -> Identity {
+        self.identity_from(service, &service.uid)
+    }
+
+    pub(super) fn identity_from(&self, service: &Service, origin: &str) -> Identity {
         let mut reader = Reader::new(&service.wish.annotations);
-        let name: String = "a".chars().chain(service.uid.chars().filter(|c| *c != '-')).take(LONGEST_NAME).collect();
+        let name = if self.provider.owned_by_tags { self.wished_name(service) } else { names::opaque(&service.uid) };
         let mut given_groups = reader.list(annotations::SECURITY_GROUPS);
         if given_groups.is_empty() {
             given_groups.extend(self.config.elb_security_group.clone());
@@ -100,16 +128,20 @@ impl Policy {
             service: service.key.to_string(),
             uid: service.uid.to_string(),
             kind: self.kind(&service.wish),
-            adopted: true,
+            origin: origin.into(),
+            adopted: !self.provider.owned_by_tags,
             applied: Applied::default(),
-            classic_group_name: format!("k8s-elb-{name}"),
-            network_group_name: Names::of(&service.key).security_group(&self.cluster_name, &service.uid),
+            classic_group_name: format!("k8s-elb-{}", names::opaque(origin)),
+            network_group_name: Names::of(&service.key).security_group(&self.cluster_name, origin),
             name,
             given_groups,
             extra_groups: reader.list(annotations::EXTRA_SECURITY_GROUPS),
             node_labels: reader.pairs(annotations::NODE_LABELS),
             published: service.hostname.clone(),
             needs_tag_proof: service.wish.class.is_some() || self.kind(&service.wish) == Kind::External,
+            is_located: false,
+            found: None,
+            rival: None,
         }
     }
 
@@ -117,10 +149,16 @@ impl Policy {
     pub fn ownership_tags(&self, identity: &Identity) -> Tags {
         let mut tags = self.cluster.tags();
         tags.insert(SERVICE_TAG.into(), identity.service.clone());
+        if self.provider.owned_by_tags {
+            tags.insert(UID_TAG.into(), identity.uid.clone());
+            tags.extend(identity.adopted.then(|| (ADOPTED_TAG.into(), "true".into())));
+            tags.extend((identity.origin != identity.uid).then(|| (ORIGIN_TAG.into(), identity.origin.clone())));
+        }
         tags
     }
 
     pub fn proves_ownership(&self, identity: &Identity, tags: &Tags) -> bool {
-        self.cluster.includes(tags) && tags.get(SERVICE_TAG) == Some(&identity.service)
+        let is_namesakes = tags.get(UID_TAG).is_some_and(|uid| *uid != identity.uid && *uid != identity.origin);
+        self.cluster.includes(tags) && tags.get(SERVICE_TAG) == Some(&identity.service) && !is_namesakes
     }
 }

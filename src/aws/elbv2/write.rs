@@ -50,6 +50,11 @@ impl Aws {
                 let request = elb.set_security_groups().set_load_balancer_arn(arn).set_security_groups(texts(groups));
                 self.call("SetSecurityGroups", request.send()).await?;
             }
+            NetworkStep::SetSubnets { subnets, .. } => {
+                let request = (elb.set_subnets().set_load_balancer_arn(arn))
+                    .set_subnet_mappings(Some(subnets.iter().map(sdk_mapping).collect()));
+                self.call("SetSubnets", request.send()).await?;
+            }
             NetworkStep::SetAttributes(attributes) => {
                 let attribute = |(key, value)| sdk::LoadBalancerAttribute::builder().key(key).value(value).build();
                 let request = (elb.modify_load_balancer_attributes().set_load_balancer_arn(arn))

@@ -27,7 +27,6 @@ impl Flags {
         self.kube.kube_api_qps.take_if(|qps| *qps <= 0.0);
         self.kube.kube_api_burst.take_if(|burst| *burst == 0);
         self.routes.cluster_cidr.take_if(|cidrs| cidrs.trim().is_empty());
-        self.services.service_resync_period.take_if(|period| period.is_zero());
         let nodes = &mut self.nodes;
         nodes.concurrent_node_status_updates =
             nodes.concurrent_node_status_updates.filter(|count| *count > 0).or(nodes.concurrent_node_syncs);

@@ -173,7 +173,7 @@ pub struct ServiceFlags {
     #[arg(long, value_name = "COUNT", value_parser = workers)]
     pub concurrent_service_syncs: Option<usize>,
 
-    /// How often each load balancer is checked for changes made outside Kubernetes [default: 0, never]
+    /// How often each load balancer is checked for changes made outside Kubernetes [default: 0, never; aws/v2: 10m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub service_resync_period: Option<Duration>,
 }

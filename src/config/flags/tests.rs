@@ -121,7 +121,7 @@ fn empty_and_zero_mean_not_set() {
     let flags = parse(&["--cloud-config=a", "--cloud-config=", "--kubeconfig=", "--master=", "--kube-api-qps=-1"]);
     assert_eq!((flags.cloud_config, flags.kube.kubeconfig, flags.kube.master), (None, None, None));
     assert_eq!(flags.kube.kube_api_qps, None);
-    assert_eq!(parse(&["--service-resync-period=0"]).services.service_resync_period, None);
+    assert_eq!(parse(&["--service-resync-period=0"]).services.service_resync_period, Some(Duration::ZERO));
     let nodes = parse(&["--concurrent-node-syncs=4", "--concurrent-node-status-updates=0"]).nodes;
     assert_eq!(nodes.concurrent_node_status_updates, Some(4));
 }

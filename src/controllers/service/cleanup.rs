@@ -1,15 +1,21 @@
 //! A Service that has gone, is going, or no longer wants a load balancer.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::memory::{Memory, Schedule};
 use super::{Controller, Halt};
 use crate::k8s::service::Wish;
 use crate::lb::backends::Backends;
 use crate::lb::fault::Faults;
-use crate::lb::policy::Kind;
+use crate::lb::names;
+use crate::lb::policy::{Identity, Kind};
 use crate::lb::seen::Seen;
 use crate::lb::step::{ClassicStep, GroupStep, Step};
+
+const NEXT_PASS: Duration = Duration::from_secs(1);
 
 impl Controller {
     /// Tells whether all is done.
@@ -34,8 +40,20 @@ impl Controller {
 
     async fn delete(&self, memory: &mut Memory) -> Result<bool, Halt> {
         let service = memory.service.clone();
-        let identity = self.account.policy.identity(&service);
-        let doubtful_until = memory.absence_is_doubtful_until();
+        let (policy, doubtful_until) = (&self.account.policy, memory.absence_is_doubtful_until());
+        let mut identities = self.account.locate_remains(&service, &memory.clues).await?;
+        let identity = identities.remove(0);
+        if let Some(found) = &identity.found {
+            memory.clues.last = Some((found.name.clone(), found.kind));
+        }
+        memory.clues.are_complete |= identity.found.is_some() || doubtful_until.is_none();
+        // Clients may still use it while they move to the other controller's.
+        if memory.exists && identity.found.is_some() && policy.is_handed_over(&service) {
+            self.withdraw_report(memory).await?;
+            memory.main = Schedule::at(self.next_resync());
+            return Ok(false);
+        }
+        let is_silent = policy.provider.nlb_by_default && policy.is_others(&service) && identity.found.is_none();
         let seen = self.account.observe_remains(&identity, &memory.condemned).await?;
         // Only a group of the user's can be one that the Nodes have too.
         let own = seen.group_named(&identity.classic_group_name).map(|own| &own.id);
@@ -51,23 +69,40 @@ impl Controller {
         if !plan.faults.is_empty() {
             return Err(Faults(plan.faults.clone()).into());
         }
-        if !plan.steps.is_empty() && !std::mem::replace(&mut memory.announced, true) {
+        if !plan.steps.is_empty() && !is_silent && !std::mem::replace(&mut memory.announced, true) {
             self.normal(memory, "DeletingLoadBalancer", "Deleting load balancer");
         }
         // Not counted as a write that reads may lag behind: such a read shows too much, never too little.
         memory.condemned = plan.condemned();
         cleared.apply().await?;
-        if doubtful_until.is_some()
-            && !leave_no_doubt(&plan.steps, &seen, &service.wish, self.account.policy.kind(&service.wish))
-        {
+        // A load balancer that replaced an adopted one leaves that one's node rules for a pass of their own.
+        let first_name = names::opaque(&identity.origin);
+        let has_older_rules = identity.name != first_name && seen.groups.values().any(|it| it.has_rule_of(&first_name));
+        if !identities.is_empty() || (has_older_rules && identity.found.is_some()) {
+            memory.main = Schedule::at(Some(Instant::now() + NEXT_PASS));
+            return Ok(false);
+        }
+        if doubtful_until.is_some() && !leave_no_doubt(&plan.steps, &seen, &service.wish, &identity) {
             memory.main = Schedule::at(doubtful_until);
             return Ok(false);
         }
         drop(cleared);
 
         if memory.exists {
-            match service.release(&self.ctx.kube).await {
+            let keeps_hostname = match policy.provider.nlb_by_default {
+                true => policy.is_others(&service),
+                false => service.wish.class.is_some(),
+            };
+            let released = async {
+                // A Service that is deleted takes its condition with it.
+                if !service.deleting {
+                    self.withdraw_report(memory).await?;
+                }
+                service.release(&self.ctx.kube, keeps_hostname).await
+            };
+            match released.await {
                 Err(error) if !error.is_not_found() => return Err(error.into()),
+                _ if is_silent => {}
                 _ => self.normal(memory, "DeletedLoadBalancer", "Deleted load balancer"),
             }
         }
@@ -77,14 +112,15 @@ impl Controller {
 
 /// Whether steps that succeeded prove that nothing is hidden by lag. EC2 deletes no group that a load balancer or a
 /// rule still uses; and a node rule is the last thing that any other load balancer gets.
-fn leave_no_doubt(steps: &[Step], seen: &Seen, wish: &Wish, kind: Kind) -> bool {
+fn leave_no_doubt(steps: &[Step], seen: &Seen, wish: &Wish, identity: &Identity) -> bool {
     let any = |is_it: fn(&Step) -> bool| steps.iter().any(is_it);
-    if kind == Kind::Network || seen.network.is_some() {
+    let deletes_group = any(|step| matches!(step, Step::Group(GroupStep::Delete { .. })));
+    if identity.kind == Kind::Network || seen.network.is_some() {
         let has_group = |port: u16| seen.target_groups.values().any(|group| group.port == port);
         let is_whole = seen.network.is_some() && wish.ports.iter().filter_map(|port| port.node_port).all(has_group);
-        return is_whole && any(|step| step.client_rule_group().is_some());
+        return is_whole && (!identity.adopted || any(|step| step.client_rule_group().is_some()));
     }
-    any(|step| matches!(step, Step::Group(GroupStep::Delete { .. })))
+    deletes_group
         || (any(|step| matches!(step, Step::Group(GroupStep::Revoke { .. })))
             && any(|step| matches!(step, Step::Classic { step: ClassicStep::Delete, .. })))
 }

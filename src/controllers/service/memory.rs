@@ -9,11 +9,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Halt;
+use super::readiness::Activation;
 use crate::k8s::queue::Backoff;
+use crate::k8s::readiness::Readiness;
 use crate::k8s::service::{Service, Wish};
 use crate::lb::backends::Backends;
 use crate::lb::fault::Fault;
 use crate::lb::fleet::DORMANT_LIFETIME;
+use crate::lb::observe::Clues;
 use crate::lb::plan::{Occasion, Plan};
 use crate::lb::seen::Seen;
 
@@ -46,6 +49,10 @@ pub(super) struct Memory {
     pub layout: Option<Box<Seen>>,
     /// The names of target groups that are yet to be deleted.
     pub condemned: BTreeSet<String>,
+    pub clues: Clues,
+    pub activation: Option<Activation>,
+    /// Our latest write of the condition.
+    pub reported: Option<(Instant, Option<Box<Readiness>>)>,
     /// When reads will show all our writes.
     settles: Option<Instant>,
     /// The same for the writes of an earlier process.
@@ -69,6 +76,9 @@ impl Memory {
             fulfilled: None,
             layout: None,
             condemned: BTreeSet::new(),
+            clues: Clues::of(&service),
+            activation: None,
+            reported: None,
             settles: None,
             inherited_settles: service.has_finalizer.then(|| process_started + SETTLING),
             service,
@@ -77,13 +87,14 @@ impl Memory {
 
     /// Takes in the Service as it is now. A change does not wait for a retry that is under way.
     pub fn update(&mut self, service: Option<Arc<Service>>, is_wished: bool) {
+        let is_leaving = service.as_ref().map_or(self.exists, |it| it.deleting && !self.service.deleting);
         self.exists = service.is_some();
         let service = service.unwrap_or_else(|| self.service.clone());
         let edited = service.wish != self.service.wish;
         let lost_finalizer = self.service.has_finalizer && !service.has_finalizer;
-        if edited || lost_finalizer || is_wished != self.is_wished {
+        if edited || lost_finalizer || is_leaving || is_wished != self.is_wished {
             (self.main, self.nodes) = (Schedule::at_once(), Schedule::default());
-            (self.applied, self.announced) = (None, false);
+            (self.applied, self.announced, self.activation) = (None, false, None);
         }
         if edited {
             self.occasion = Occasion::Edit;
@@ -93,7 +104,7 @@ impl Memory {
     }
 
     pub fn next_visit(&self) -> Option<Instant> {
-        self.main.due.into_iter().chain(self.nodes.due).min()
+        self.main.due.into_iter().chain(self.nodes.due).chain(self.activation.map(|it| it.next_look)).min()
     }
 
     /// Comes back for the Nodes' sake only to recheck, or because an instance may start with no sign in its Node.

@@ -5,8 +5,10 @@
 mod cleanup;
 mod memory;
 mod node_rules;
+mod readiness;
 mod sharing;
 mod sync;
+mod whereabouts;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,13 +23,14 @@ use tokio::time::Instant;
 use self::memory::{Memory, RETRY};
 use self::node_rules::NodeRules;
 use self::sharing::Sharing;
+use self::whereabouts::Whereabouts;
 use super::Context;
 use crate::aws::AwsError;
 use crate::k8s::client::KubeError;
 use crate::k8s::queue::{Outcome, Queue};
 use crate::k8s::service::Service;
 use crate::k8s::watch::Store;
-use crate::lb::fault::{Fault, Faults};
+use crate::lb::fault::Faults;
 use crate::lb::observe::Account;
 use crate::lb::policy::Policy;
 use crate::lb::{apply, fleet};
@@ -58,6 +61,7 @@ struct Controller {
     memories: Mutex<HashMap<Arc<str>, Memory>>,
     sharing: Sharing,
     node_rules: NodeRules,
+    whereabouts: Whereabouts,
     /// AWS creates one load balancer in five seconds, so creations wait apart and hold up no existing one.
     creating: Semaphore,
     changing: Semaphore,
@@ -103,6 +107,7 @@ impl Controller {
             memories: Mutex::default(),
             sharing: Sharing::default(),
             node_rules: NodeRules::default(),
+            whereabouts: Whereabouts::default(),
             creating: lane(),
             changing: lane(),
             started: Instant::now(),
@@ -182,6 +187,7 @@ impl Controller {
         } else if !memory.claimed || Box::pin(self.clean_up(&mut memory)).await {
             self.sharing.unpin(&memory.service);
             self.node_rules.forget(&memory.service);
+            self.whereabouts.forget(&memory.service);
             return None;
         }
         let next = memory.next_visit();
@@ -200,16 +206,6 @@ impl Controller {
         memories.insert(orphan.clone(), memory);
         self.queue.add(orphan);
         None
-    }
-
-    /// Tells each warning once, for as long as it holds.
-    fn tell(&self, memory: &mut Memory, warnings: &[Fault]) {
-        if memory.warnings != warnings {
-            memory.warnings = warnings.to_vec();
-            if !warnings.is_empty() {
-                self.warning(memory, "LoadBalancerWarning", Faults(warnings.to_vec()).to_string());
-            }
-        }
     }
 
     fn normal(&self, memory: &Memory, reason: &'static str, message: &str) {

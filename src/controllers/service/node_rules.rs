@@ -54,8 +54,8 @@ impl Controller {
         let reliances = self.node_rules.reliances.lock();
         let known = reliances.get(&peer.uid);
         peers.reliances.extend(known.map(|Known(reliance, _)| reliance.clone()));
-        if policy.kind(&peer.wish) == Kind::Network {
-            let identity = policy.identity(peer);
+        let identity = self.identity(peer);
+        if identity.kind == Kind::Network {
             peers.attached.extend(identity.named_groups().cloned());
             if known.is_none_or(|Known(_, wish)| *wish != peer.wish) {
                 let ports = NetworkSpec::health_ports(peer, policy);
@@ -97,7 +97,7 @@ impl Controller {
         let mut seen = self.account.observe_again(seen, &Vec::from_iter(groups)).await?;
         recent.iter().for_each(|(_, step)| seen.include_rules_of(step));
         let steps: Vec<_> = replan(&seen).steps.into_iter().filter(|step| step.client_rule_group().is_some()).collect();
-        let balancer = self.account.policy.identity(service).name;
+        let balancer = self.identity(service).name;
         let bequeaths = steps.iter().any(|step| step.grants_rule_to_other_than(&balancer));
         for step in steps {
             if let Err(error) = self.account.apply(&service.key, std::slice::from_ref(&step)).await {

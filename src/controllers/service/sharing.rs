@@ -79,9 +79,10 @@ impl Controller {
     }
 
     fn peers(&self, of: &Service) -> Peers {
-        let (policy, mut peers) = (&self.account.policy, Peers::default());
+        let mut peers = Peers::default();
         for peer in self.served().filter(|peer| peer.uid != of.uid) {
-            peers.add(&policy.identity(&peer), policy.kind(&peer.wish));
+            let identity = self.identity(&peer);
+            peers.add(&identity, identity.kind);
             self.add_network_peer(&mut peers, &peer);
             if let Some(groups) = self.sharing.pinned.lock().get(&peer.uid) {
                 peers.primary.extend(groups.iter().cloned());

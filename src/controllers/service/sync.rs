@@ -6,26 +6,28 @@ use super::memory::{Digest, Memory, Recheck, Schedule};
 use super::{Controller, Halt};
 use crate::lb::apply::Applied;
 use crate::lb::backends::Backends;
-use crate::lb::fault::Faults;
+use crate::lb::fault::{Fault, Faults};
 use crate::lb::plan::Occasion;
-use crate::lb::policy::Kind;
+use crate::lb::policy::{Identity, Kind};
 use crate::lb::spec::Spec;
 use crate::metrics;
 
 impl Controller {
     pub(super) async fn sync(&self, memory: &mut Memory, asked: Instant) {
+        self.look_if_active(memory).await;
         if memory.main.is_due() {
             // Each path that needs another visit for the Nodes' sake asks for it anew.
             memory.nodes.cancel();
+            memory.activation = None;
             let Err(halt) = self.ensure(memory, asked).await else { return };
             tracing::debug!(service = &*memory.service.key, %halt, "The load balancer is not in step yet");
             if !memory.main.postpone(&halt) {
                 return;
             }
-            self.warning(memory, "SyncLoadBalancerFailed", format!("Error syncing load balancer: {halt}"));
+            self.report_failure(memory, &halt).await;
         }
         // Whatever is wrong with an edit, the load balancer that exists keeps following the Nodes.
-        let may_exist = memory.service.hostname.is_some() || memory.has_written();
+        let may_exist = memory.service.hostname.is_some() || memory.has_written() || memory.clues.last.is_some();
         let is_ours = self.account.policy.kind(&memory.service.wish) != Kind::External;
         if !(may_exist && is_ours) {
             return memory.nodes.cancel();
@@ -39,6 +41,10 @@ impl Controller {
                 "UpdateLoadBalancerFailed",
                 format!("Error updating load balancer with new hosts: {halt}"),
             );
+            // The full sync tells the condition, and makes anew a load balancer that has gone.
+            if self.account.policy.provider.reports_condition && !memory.main.has_failed() {
+                memory.main.hasten();
+            }
         }
     }
 
@@ -55,14 +61,34 @@ impl Controller {
             return Ok(());
         }
 
-        let mut spec = Spec::parse(&service, policy.identity(&service), policy)?;
+        let identity = self.locate(memory).await?;
+        let mut published = service.hostname.clone();
+        if let Some(found) = identity.owned().filter(|found| published.as_ref() != Some(&found.hostname)) {
+            service.publish(&self.ctx.kube, &found.hostname).await?;
+            published = Some(found.hostname.clone());
+        }
+        if self.is_beyond_us(&identity) {
+            let text = format!(
+                "load balancer {} was made by aws/v2, so it follows the Nodes but no edit: run with \
+                 --cloud-provider=aws/v2, or make the Service anew",
+                identity.name
+            );
+            self.tell(memory, &[Fault::new(text)]);
+            memory.main = Schedule::default();
+            memory.nodes.hasten();
+            return Ok(());
+        }
+
+        let mut spec = Spec::parse(&service, identity, policy)?;
         spec.warn_of_ignored_edits(memory.fulfilled.as_deref(), &service.wish);
         let backends = self.account.backends(self.ctx.nodes.all(), &spec.identity.node_labels).await?;
         let (hostname, lagged) = self.converge(memory, &spec, &backends, asked).await?;
-        if let Some(hostname) = hostname.filter(|hostname| service.hostname.as_ref() != Some(hostname)) {
+        hostname.iter().for_each(|hostname| self.note_ownership(&service, &spec.identity, hostname));
+        if let Some(hostname) = hostname.filter(|hostname| published.as_ref() != Some(hostname)) {
             self.announce(memory);
             service.publish(&self.ctx.kube, &hostname).await?;
         }
+        self.report_success(memory).await?;
         if std::mem::take(&mut memory.announced) {
             self.warn_if_empty(memory, &backends);
             self.normal(memory, "EnsuredLoadBalancer", "Ensured load balancer");
@@ -95,9 +121,16 @@ impl Controller {
             let seen = self.account.observe(spec, backends, &memory.condemned, asked).await?;
             let cleared = self.plan(&service, &spec.identity, (&seen, backends), |it| it.ensure(spec, occasion)).await;
             let plan = &cleared.plan;
-            self.tell(memory, &plan.warnings);
+            // A refusal's condition has no room for warnings, so they wait until it is mended.
+            if plan.faults.is_empty() || !self.account.policy.provider.reports_condition {
+                self.tell(memory, &plan.warnings);
+            }
             if !plan.faults.is_empty() {
                 return Err(Faults(plan.faults.clone()).into());
+            }
+            self.reserve_name(memory, &spec.identity)?;
+            if !plan.steps.is_empty() && (occasion == Occasion::Edit || spec.identity.owned().is_none()) {
+                self.report_start(memory, &spec.identity).await?;
             }
             // A look that finds all in order is silent, unless someone is waiting to hear so.
             if !plan.steps.is_empty() || occasion == Occasion::Edit || memory.main.has_failed() {
@@ -117,7 +150,11 @@ impl Controller {
 
     async fn follow_nodes(&self, memory: &mut Memory, asked: Instant) -> Result<(), Halt> {
         let service = memory.service.clone();
-        let identity = self.account.policy.identity(&service);
+        let identity = self.locate_unless_known(memory).await?;
+        if identity.is_located && identity.owned().is_none() {
+            memory.nodes.cancel();
+            return Ok(());
+        }
         let backends = self.account.backends(self.ctx.nodes.all(), &identity.node_labels).await?;
         let digest = Digest::of(&backends);
         if memory.applied == Some(digest) && memory.recheck.is_none_or(|recheck| Instant::now() < recheck.at) {
@@ -127,7 +164,7 @@ impl Controller {
 
         metrics::count(&metrics::SERVICE_SYNCS);
         let groups_moved = memory.applied.take().is_none_or(|applied| applied.groups != digest.groups);
-        let kind = self.account.policy.kind(&service.wish);
+        let (groups_moved, kind) = (groups_moved && !self.is_beyond_us(&identity), identity.kind);
         // An NLB's node rules come from the wish, so it takes a full sync to give them to other groups.
         if groups_moved && kind == Kind::Network && !memory.main.has_failed() {
             memory.main.hasten();
@@ -165,6 +202,11 @@ impl Controller {
         Ok(())
     }
 
+    /// Whether `aws` has come upon a load balancer of `aws/v2`.
+    fn is_beyond_us(&self, identity: &Identity) -> bool {
+        identity.is_located && !self.account.policy.provider.owned_by_tags
+    }
+
     fn announce(&self, memory: &mut Memory) {
         if !std::mem::replace(&mut memory.announced, true) {
             self.normal(memory, "EnsuringLoadBalancer", "Ensuring load balancer");
@@ -179,8 +221,9 @@ impl Controller {
     }
 
     /// Up to a fifth early, so that Services that started together drift apart.
-    fn next_resync(&self) -> Option<Instant> {
-        let period = self.ctx.flags.services.service_resync_period.filter(|period| !period.is_zero())?;
+    pub(super) fn next_resync(&self) -> Option<Instant> {
+        let period = self.ctx.flags.services.service_resync_period.or(self.account.policy.provider.resync_period);
+        let period = period.filter(|period| !period.is_zero())?;
         Instant::now().checked_add(period.mul_f64(1.0 - fastrand::f64() / 5.0))
     }
 }

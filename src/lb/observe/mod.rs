@@ -1,5 +1,6 @@
 //! Reads what a plan needs, and no more. It writes nothing.
 
+mod locate;
 mod network;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+pub use self::locate::Clues;
 use super::backends::Backends;
 use super::fleet::Fleet;
 use super::group::Group;
@@ -30,6 +32,7 @@ pub struct Account {
     pub(super) fixed_checks: parking_lot::Mutex<HashSet<String>>,
     /// With the time at which the reading began.
     subnets: Mutex<Option<(Instant, Arc<[Subnet]>)>>,
+    listing: Mutex<Option<(Instant, locate::Listing)>>,
 }
 
 impl Account {
@@ -41,6 +44,7 @@ impl Account {
             rights: Rights::default(),
             fixed_checks: Default::default(),
             subnets: Mutex::default(),
+            listing: Mutex::default(),
         }
     }
 
@@ -115,15 +119,23 @@ impl Account {
 
     /// For [`super::plan::Situation::delete`]. It looks for both kinds, whatever the annotations say by now.
     pub async fn observe_remains(&self, identity: &Identity, condemned: &BTreeSet<String>) -> Result<Seen, AwsError> {
-        let (classic, network) = tokio::try_join!(self.aws.classic(&identity.name), self.aws.network(&identity.name))?;
-        let mut seen = Seen { classic, network, ..Seen::default() };
+        let mut seen = if identity.is_located {
+            self.read_located(identity).await?
+        } else {
+            let (classic, network) = tokio::try_join!(self.aws.classic(&identity.name), self.aws.network(&identity.name))?;
+            Seen { classic, network, ..Seen::default() }
+        };
+        if let Some(network) = seen.network.as_mut().filter(|_| identity.is_located) {
+            network.attributes = self.aws.network_attributes(&network.arn).await?;
+        }
         self.add_layout(&mut seen).await?;
         self.add_strays(&mut seen, identity).await?;
         self.add_named(&mut seen, condemned.iter().collect()).await?;
         seen.groups = self.groups(identity, &identity.own_group_names(), &seen, &Backends::default()).await?;
         if self.policy.config.manage_node_rules {
             // EC2 has no filter for a rule's description.
-            let has_our_rule = |group: &Group| group.rules.values().any(|text| names::is_rule_of(&identity.name, text));
+            let first_name = names::opaque(&identity.origin);
+            let has_our_rule = |group: &Group| group.has_rule_of(&identity.name) || group.has_rule_of(&first_name);
             seen.groups.extend(by_id(self.aws.groups_of_vpc(&self.policy.cluster.vpc, has_our_rule).await?));
         }
         if identity.needs_tag_proof && seen.classic.is_some() {
@@ -144,6 +156,11 @@ impl Account {
 
     /// Looks in the other API too, since the annotation that picks the kind may have been edited.
     async fn find(&self, identity: &Identity, kind: Kind) -> Result<Seen, AwsError> {
+        if identity.is_located {
+            let seen = self.read_located(identity).await?;
+            let has_gone = identity.found.is_some() && seen.hostname().is_none();
+            return if has_gone { Err(AwsError::not_shown(&identity.name)) } else { Ok(seen) };
+        }
         let mut seen = Seen::default();
         if kind == Kind::Network {
             seen.network = self.aws.network(&identity.name).await?;

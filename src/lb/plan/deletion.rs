@@ -6,10 +6,10 @@ use super::Planner;
 use crate::cluster::Tags;
 use crate::lb::group::GroupRef;
 use crate::lb::network::State;
+use crate::lb::ownership::OTHER_CONTROLLERS_TAG;
 use crate::lb::step::{ClassicStep, NetworkStep};
 
-/// The AWS Load Balancer Controller names its security groups as we do, and marks them with this.
-const OTHER_CONTROLLERS_TAG: &str = "elbv2.k8s.aws/cluster";
+const PROTECTION: &str = "deletion_protection.enabled";
 
 impl Planner<'_> {
     /// A Service can have both kinds, if its type was edited under the in-tree provider.
@@ -21,6 +21,13 @@ impl Planner<'_> {
         let network = seen.network.as_ref().filter(|network| network.state != State::OtherType);
         if (seen.classic.is_some() && is_foreign(&seen.tags)) || network.is_some_and(|it| is_foreign(&it.tags)) {
             return self.warn(format!("load balancer {} stays, since its tags are not this Service's", identity.name));
+        }
+        if identity.is_located && network.is_some_and(|it| it.attributes.get(PROTECTION).is_some_and(|on| on == "true"))
+        {
+            return self.refuse(format!(
+                "load balancer {} has deletion protection: set its attribute {PROTECTION} to false in AWS",
+                identity.name
+            ));
         }
         self.delete_classic();
         // Before its rules, which can be found without it, so that one under deletion protection goes on serving.
@@ -53,7 +60,8 @@ impl Planner<'_> {
             // It was deleted by hand, so the annotations are the only witness.
             sources.extend(identity.given_groups.first().cloned().map(GroupRef::Id));
         }
-        for source in &sources {
+        // Only what earlier controllers made reaches the Nodes by such rules.
+        for source in sources.iter().filter(|_| identity.adopted) {
             self.close_nodes_to(source);
         }
         if seen.classic.is_some() {

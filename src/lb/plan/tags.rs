@@ -2,3 +2,9 @@
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Applied;
+
+impl Applied {
+    pub fn from_tags(_: &crate::cluster::Tags) -> Self {
+        Self
+    }
+}

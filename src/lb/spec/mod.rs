@@ -57,6 +57,7 @@ impl Spec {
         let wish = &*service.wish;
         let mut reader = Reader::new(&wish.annotations);
         let is_network = identity.kind == Kind::Network;
+        reader.faults.extend(policy.objections(service, &identity));
         check_fields(wish, is_network, &mut reader);
         let has_groups = !is_network || policy.config.nlb_security_group_mode == "Managed";
         if has_groups {

@@ -116,6 +116,7 @@ impl Step {
             Self::Group(GroupStep::Revoke { .. })
                 | Self::Classic { step: DetachSubnets(_) | DeleteListeners(_) | Deregister(_) | Delete, .. }
                 | Self::Network { step: NetworkStep::DeleteListener { .. } | NetworkStep::Delete, .. }
+                | Self::Network { step: NetworkStep::SetSubnets { removes: true, .. }, .. }
                 | Self::Targets { step: TargetStep::Deregister(_), .. }
         )
     }

@@ -25,6 +25,8 @@ impl From<&TargetGroup> for Handle {
 pub enum NetworkStep {
     Create { internal: bool, dual_stack: bool, subnets: Vec<Mapping>, groups: Vec<GroupRef>, tags: Tags },
     SetGroups(Vec<GroupRef>),
+    /// All that it is to have. `removes` tells whether that cuts a zone off.
+    SetSubnets { subnets: Vec<Mapping>, removes: bool },
     SetAttributes(Attributes),
     CreateListener { listener: Listener, group: Handle, tags: Tags },
     ModifyListener { arn: String, listener: Listener, group: Handle, changes_protocol: bool },
@@ -52,6 +54,7 @@ impl fmt::Display for NetworkStep {
                 write!(f, "create, {scheme}{stack}; subnets {subnets}; security groups {groups}; tags {tags:?}")
             }
             Self::SetGroups(groups) => write!(f, "set security groups to {}", list(groups)),
+            Self::SetSubnets { subnets, .. } => write!(f, "set subnets to {}", list(subnets)),
             Self::SetAttributes(attributes) => write!(f, "set {attributes:?}"),
             Self::CreateListener { listener, group, .. } => write!(f, "listen on {listener} for {}", group.name),
             Self::ModifyListener { listener, group, .. } => {
