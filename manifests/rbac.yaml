@@ -22,6 +22,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status, services/status]
     verbs: [patch]
+  # Only for aws/v2, and only read while an NLB with externalTrafficPolicy: Local cannot take every Node.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
   # To check who asks for /metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

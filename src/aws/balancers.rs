@@ -17,6 +17,8 @@ const TAGGED_PER_CALL: usize = 20;
 /// A load balancer whose tags have not been read, and the name or ARN under which they can be.
 pub struct Untagged {
     pub found: Found,
+    /// The IDs of its security groups.
+    pub groups: Vec<String>,
     handle: String,
 }
 
@@ -88,7 +90,8 @@ impl Aws {
 
 fn of_classic(described: classic::LoadBalancerDescription) -> Option<Untagged> {
     let (name, hostname) = (present(described.load_balancer_name)?, described.dns_name.unwrap_or_default());
-    Some(Untagged { handle: name.clone(), found: Found { name, kind: Kind::Classic, hostname, ..Found::default() } })
+    let groups = described.security_groups.unwrap_or_default();
+    Some(Untagged { handle: name.clone(), groups, found: Found { name, kind: Kind::Classic, hostname, ..Found::default() } })
 }
 
 fn of_v2(described: v2::LoadBalancer) -> Option<Untagged> {
@@ -105,5 +108,6 @@ fn of_v2(described: v2::LoadBalancer) -> Option<Untagged> {
         hostname: described.dns_name.unwrap_or_default(),
         tags: None,
     };
-    Some(Untagged { found, handle: present(described.load_balancer_arn)? })
+    let groups = described.security_groups.unwrap_or_default();
+    Some(Untagged { found, groups, handle: present(described.load_balancer_arn)? })
 }

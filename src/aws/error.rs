@@ -68,8 +68,18 @@ impl AwsError {
     pub fn is_denied(&self) -> bool {
         self.kind() == ErrorKind::Denied
     }
+
+    /// For a denial. EC2 has a code of its own.
+    fn iam_prefix(&self) -> &'static str {
+        match self.action {
+            _ if self.is("UnauthorizedOperation") => "ec2:",
+            action if action.starts_with("AssumeRole") || action == "GetCallerIdentity" => "sts:",
+            _ => "elasticloadbalancing:",
+        }
+    }
 }
 
+/// `{:#}` names a denied action as an IAM policy does.
 impl fmt::Display for AwsError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} failed: ", self.action)?;
@@ -80,7 +90,10 @@ impl fmt::Display for AwsError {
         let message = self.message.split(" Encoded authorization failure message").next().unwrap_or_default();
         f.write_str(message)?;
         match self.kind() {
-            ErrorKind::Denied => write!(f, " (allow {} in the controller's IAM policy)", self.action),
+            ErrorKind::Denied => {
+                let service = if f.alternate() { self.iam_prefix() } else { "" };
+                write!(f, " (allow {service}{} in the controller's IAM policy)", self.action)
+            }
             ErrorKind::Quota => f.write_str(" (free some up, or have the quota raised in Service Quotas)"),
             _ => Ok(()),
         }

@@ -112,7 +112,10 @@ fn group(group: sdk::SecurityGroup) -> Option<Group> {
 }
 
 fn rules(permission: &sdk::IpPermission) -> Rules {
-    let protocol = permission.ip_protocol().unwrap_or_default().to_owned();
+    let protocol = match permission.ip_protocol().unwrap_or_default() {
+        "58" => "icmpv6".to_owned(),
+        name => name.to_owned(),
+    };
     let ports = permission.from_port.zip(permission.to_port).filter(|_| protocol != Traffic::ANY);
     let traffic = Traffic { protocol, ports };
     let range = |cidr: Option<&str>| cidr?.parse().ok().map(Source::Range);

@@ -1,5 +1,7 @@
 //! The subnets of a VPC, with what decides whether a load balancer can go there.
 
+use aws_sdk_ec2::types::{SubnetCidrBlockStateCode, SubnetIpv6CidrBlockAssociation};
+
 use super::{Aws, AwsError, all_pages, ec2_tags, filter};
 use crate::lb::seen::Subnet;
 
@@ -17,6 +19,8 @@ impl Aws {
             Subnet {
                 public: table.map(|table| table.public),
                 at_edge: kind.is_some_and(|kind| kind != "availability-zone"),
+                free_addresses: subnet.available_ip_address_count.and_then(|count| count.try_into().ok()),
+                has_ipv6: subnet.ipv6_cidr_block_association_set.iter().flatten().any(is_associated),
                 range: subnet.cidr_block.and_then(|range| range.parse().ok()),
                 tags: ec2_tags(subnet.tags),
                 id,
@@ -39,4 +43,8 @@ impl Aws {
         })
         .await
     }
+}
+
+fn is_associated(range: &SubnetIpv6CidrBlockAssociation) -> bool {
+    range.ipv6_cidr_block_state().and_then(|it| it.state()) == Some(&SubnetCidrBlockStateCode::Associated)
 }

@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod client;
 pub mod condition;
 mod counted;
+pub mod endpoints;
 pub mod events;
 pub mod labels;
 pub mod node;

@@ -47,6 +47,8 @@ pub struct Wish {
     pub load_balancer_ip: Option<String>,
     /// Where the Nodes tell whether they have endpoints, under `externalTrafficPolicy: Local`.
     pub local_health_port: Option<u16>,
+    /// IPv6 is among its `ipFamilies`.
+    pub has_ipv6: bool,
     /// A digest of all annotations, as changing any one is the customary way to ask for a sync.
     digest: u64,
 }
@@ -139,6 +141,7 @@ impl From<wire::Service> for Service {
                 source_ranges: spec.load_balancer_source_ranges,
                 session_affinity: spec.session_affinity,
                 load_balancer_ip: spec.load_balancer_ip,
+                has_ipv6: spec.ip_families.iter().any(|family| family == "IPv6"),
                 local_health_port: spec.health_check_node_port.filter(|_| spec.external_traffic_policy == "Local"),
                 digest: hasher.finish(),
             };
@@ -198,6 +201,7 @@ mod wire {
         #[serde(rename = "loadBalancerIP")]
         pub load_balancer_ip: Option<String>,
         pub external_traffic_policy: String,
+        pub ip_families: Vec<String>,
         pub health_check_node_port: Option<u16>,
     }
 

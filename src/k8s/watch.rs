@@ -20,8 +20,10 @@ const PAGE_SIZE: u32 = 100;
 /// Keeps a server that lists but will not watch from being asked for everything without a break.
 const RELISTING_PAUSE: Duration = Duration::from_secs(5);
 
-/// A view of a core `v1` kind that reads only the fields we use, and skips the rest without building it.
+/// A view of a `v1` kind that reads only the fields we use, and skips the rest without building it.
 pub trait Object: DeserializeOwned + Debug + Send + Sync + 'static {
+    /// Empty for the core group.
+    const GROUP: &'static str = "";
     const KIND: &'static str;
     const PLURAL: &'static str;
 
@@ -198,7 +200,7 @@ impl<T: Object> kube::Resource for Watched<T> {
     }
 
     fn group((): &()) -> Cow<'_, str> {
-        "".into()
+        T::GROUP.into()
     }
 
     fn version((): &()) -> Cow<'_, str> {

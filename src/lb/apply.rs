@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::observe::Account;
-use super::step::{ClassicStep, GroupStep, Step, TargetStep};
+use super::step::{ClassicStep, GroupStep, Handle, NetworkStep, Step, TargetStep};
 use crate::aws::AwsError;
 
 /// How long AWS may contradict itself, or throttle us, before the Service's owner is told.
@@ -55,11 +55,18 @@ impl Account {
                     self.aws.change_classic(name, step).await.map(|new| hostname = new.or(hostname.take()))
                 }
                 Step::Network { balancer, step } => self.aws.change_network(balancer, step).await.map(|made| {
-                    if let Some((arn, name)) = made {
-                        created.insert(balancer.name.clone(), arn);
-                        hostname = Some(name);
+                    let name = match step {
+                        NetworkStep::CreateListener { listener, .. } => {
+                            Handle::listener_name(&balancer.name, listener.port)
+                        }
+                        _ => balancer.name.clone(),
+                    };
+                    if let Some((arn, new)) = made {
+                        created.insert(name, arn);
+                        hostname = new.or(hostname.take());
                     }
                 }),
+                Step::Listener { listener, step } => self.aws.change_listener(listener, step).await,
                 Step::Targets { group, step } => {
                     let made = self.aws.change_targets(&self.policy.cluster.vpc, group, step).await;
                     made.map(|arn| created.extend(arn.map(|arn| (group.name.clone(), arn))))
@@ -83,6 +90,7 @@ impl Account {
                 Ok(())
             }
             GroupStep::Tag { id, tags } => self.aws.create_tags(vec![id.clone()], tags).await,
+            GroupStep::Untag { id, tags } => self.aws.delete_tags(vec![id.clone()], tags).await,
             GroupStep::Authorize { group, rules } => self.aws.authorize(&group.to_string(), rules).await,
             GroupStep::Revoke { id, rules } => self.aws.revoke(id, rules).await,
             GroupStep::Delete { id } => self.aws.delete_group(id).await,

@@ -18,6 +18,10 @@ pub struct Backends {
     pub group_sets: BTreeMap<GroupSet, InstanceId>,
     /// Some instance is unlisted, so it may have groups beyond these.
     pub groups_are_partial: bool,
+    /// Of the running ones, where the provider chooses targets or subnets by them.
+    pub zones: BTreeMap<InstanceId, Arc<str>>,
+    /// Those that hold the Service's endpoints, where that bears on the choice.
+    pub with_endpoints: BTreeSet<InstanceId>,
 }
 
 impl Backends {

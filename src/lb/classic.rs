@@ -144,8 +144,8 @@ impl Default for Attributes {
 }
 
 impl Attributes {
-    const DEFAULT_DRAINING_TIMEOUT: u16 = 300;
-    const DEFAULT_LOG_INTERVAL: u16 = 60;
+    pub const DEFAULT_DRAINING_TIMEOUT: u16 = 300;
+    pub const DEFAULT_LOG_INTERVAL: u16 = 60;
 
     /// Whether any detail differs, even of a feature that is off. A value that is left out stands for AWS's default.
     pub fn differ_in_detail_from(&self, seen: &Self) -> bool {

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::backends::{Backends, GroupSet};
 use super::fault::Faults;
 use super::group::Group;
+use super::ownership::Found;
 use super::plan::{Occasion, Peers, Plan, Situation};
-use super::policy::Policy;
+use super::policy::{Identity, Kind, Policy};
 use super::seen::{Seen, Subnet};
 use super::spec::Spec;
 use crate::cluster::{Cluster, Tags};
@@ -77,6 +78,8 @@ pub fn subnet(name: &str, tags: Tags) -> Subnet {
         zone: format!("us-west-2{}", &name[..1]),
         range: format!("10.{}.{}.0/24", name.as_bytes()[0] - b'a', &name[1..]).parse().ok(),
         tags,
+        free_addresses: Some(200),
+        has_ipv6: true,
         public: Some(true),
         at_edge: false,
     }
@@ -132,11 +135,41 @@ impl World {
         }
     }
 
+    /// The same under `aws/v2`.
+    pub fn v2() -> Self {
+        Self::new().under_v2()
+    }
+
     /// A world in which `service` has its load balancer.
     pub fn serving(service: &Service) -> Self {
         let mut world = Self::new();
         world.take(&world.ensure(service));
         world
+    }
+
+    /// The same account, once `aws/v2` has taken over.
+    pub fn under_v2(mut self) -> Self {
+        self.policy.provider = &Provider::V2.policy().balancers;
+        self
+    }
+
+    /// Where tags prove ownership, with the load balancer of this world located.
+    fn located(&self, service: &Service) -> Identity {
+        let Some(hostname) = self.seen.hostname().filter(|_| self.policy.provider.owned_by_tags) else {
+            return self.policy.identity(service);
+        };
+        let found = Found {
+            name: hostname.split('.').next().unwrap().into(),
+            kind: if self.seen.classic.is_some() { Kind::Classic } else { Kind::Network },
+            hostname: hostname.clone(),
+            tags: self.seen.balancer_tags().cloned(),
+            ..Found::default()
+        };
+        self.policy.identity_with(service, found.into())
+    }
+
+    fn spec(&self, service: &Service) -> Spec {
+        Spec::parse(service, self.located(service), &self.policy).unwrap()
     }
 
     pub fn situation(&self) -> Situation<'_> {
@@ -145,20 +178,20 @@ impl World {
 
     /// The plan after an edit.
     pub fn ensure(&self, service: &Service) -> Plan {
-        self.situation().ensure(&parse(service, &self.policy).unwrap(), Occasion::Edit)
+        self.situation().ensure(&self.spec(service), Occasion::Edit)
     }
 
     /// The plan of a process that has just started.
     pub fn adopt(&self, service: &Service) -> Plan {
-        self.situation().ensure(&parse(service, &self.policy).unwrap(), Occasion::Takeover)
+        self.situation().ensure(&self.spec(service), Occasion::Takeover)
     }
 
     pub fn follow_nodes(&self, service: &Service) -> Plan {
-        self.situation().follow_nodes(&self.policy.identity(service))
+        self.situation().follow_nodes(&self.located(service))
     }
 
     pub fn delete(&self, service: &Service) -> Plan {
-        self.situation().delete(&self.policy.identity(service))
+        self.situation().delete(&self.located(service))
     }
 
     pub fn take(&mut self, plan: &Plan) {

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::annotations::parse_bool;
 use super::backends::{Backends, GroupSet};
+use super::policy::Policy;
 use crate::aws::{Aws, AwsError, INSTANCES_PER_CALL, InstanceState};
 use crate::cluster::Cluster;
 use crate::k8s::node::Node;
@@ -46,6 +47,7 @@ enum Standing {
     Member {
         running: bool,
         groups: GroupSet,
+        zone: Arc<str>,
     },
     /// It lacks the cluster's tag.
     Stranger,
@@ -68,7 +70,7 @@ impl Fleet {
     pub async fn backends(
         &self,
         aws: &Aws,
-        cluster: &Cluster,
+        policy: &Policy,
         nodes: Vec<Arc<Node>>,
         labels: &BTreeMap<String, String>,
     ) -> Result<Backends, AwsError> {
@@ -80,7 +82,7 @@ impl Fleet {
         known.retain(|_, entry| entry.expires > now);
         let missing: HashSet<_> = ids.iter().filter(|id| !known.contains_key(id)).cloned().collect();
         for batch in Vec::from_iter(missing).chunks(INSTANCES_PER_CALL) {
-            known.extend(look_up(aws, cluster, batch).await?);
+            known.extend(look_up(aws, &policy.cluster, batch).await?);
         }
 
         let mut backends = Backends::default();
@@ -91,7 +93,10 @@ impl Fleet {
                     backends.dormant.insert(id.clone());
                     backends.groups_are_partial = true;
                 }
-                Standing::Member { running, groups } => {
+                Standing::Member { running, groups, zone } => {
+                    if *running && (policy.provider.limits_targets || policy.provider.follows_subnets) {
+                        backends.zones.insert(id.clone(), zone.clone());
+                    }
                     if *running { &mut backends.running } else { &mut backends.dormant }.insert(id.clone());
                     backends.group_sets.entry(groups.clone()).or_insert_with(|| id.clone());
                 }
@@ -119,7 +124,8 @@ async fn look_up(aws: &Aws, cluster: &Cluster, ids: &[InstanceId]) -> Result<Has
         let groups = group_sets.get(&groups).cloned().unwrap_or(groups);
         group_sets.insert(groups.clone());
         let (is_member, running) = (cluster.includes(&instance.tags), instance.state == InstanceState::Running);
-        let standing = if is_member { Standing::Member { running, groups } } else { Standing::Stranger };
+        let zone = instance.zone.into();
+        let standing = if is_member { Standing::Member { running, groups, zone } } else { Standing::Stranger };
         let lifetime = if is_member && running { RUNNING_LIFETIME } else { DORMANT_LIFETIME };
         entries.insert(instance.id, Entry { standing, expires: now + lifetime });
     }

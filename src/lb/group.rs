@@ -23,6 +23,12 @@ impl GroupRef {
     }
 }
 
+impl From<&Group> for GroupRef {
+    fn from(group: &Group) -> Self {
+        Self::Id(group.id.clone())
+    }
+}
+
 impl fmt::Display for GroupRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Id(text) | Self::New { name: text }) = self;
@@ -95,6 +101,11 @@ impl Traffic {
     pub fn path_mtu() -> Self {
         Self { protocol: "icmp".into(), ports: Some((3, 4)) }
     }
+
+    /// "Packet too big", which is the same for IPv6.
+    pub fn path_mtu_v6() -> Self {
+        Self { protocol: "icmpv6".into(), ports: Some((2, 0)) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,7 +120,7 @@ impl fmt::Display for Rule {
         match (self.traffic.protocol.as_str(), self.traffic.ports) {
             (Traffic::ANY, _) => write!(f, "all traffic"),
             (protocol, None) => write!(f, "{protocol}"),
-            ("icmp", Some((kind, code))) => write!(f, "icmp type {kind} code {code}"),
+            (icmp @ ("icmp" | "icmpv6"), Some((kind, code))) => write!(f, "{icmp} type {kind} code {code}"),
             (protocol, Some((first, last))) if first == last => write!(f, "{protocol} {first}"),
             (protocol, Some((first, last))) => write!(f, "{protocol} {first}-{last}"),
         }?;

@@ -3,6 +3,7 @@
 
 pub mod annotations;
 pub mod apply;
+pub mod backend_group;
 pub mod backends;
 pub mod classic;
 pub mod fault;
@@ -12,12 +13,15 @@ pub mod names;
 pub mod network;
 pub mod observe;
 pub mod ownership;
+pub mod placement;
 pub mod plan;
 pub mod policy;
 pub mod rights;
 pub mod seen;
 pub mod spec;
 pub mod step;
+mod subset;
+mod survey;
 
 #[cfg(test)]
 mod fixtures;

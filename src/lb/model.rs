@@ -6,13 +6,19 @@ use super::classic::{Attributes, Classic};
 use super::group::{Group, GroupRef, Source};
 use super::network::{Attached, Check, Listener, Network, TargetGroup};
 use super::seen::Seen;
-use super::step::{ClassicStep, GroupStep, Handle, NetworkStep, Step, TargetStep};
+use super::step::{ClassicStep, GroupStep, Handle, ListenerStep, NetworkStep, Step, TargetStep};
+use crate::cluster::Tags;
 
 /// The ID that the model gives a Service's own group.
 pub const OWN: &str = "sg-own";
+pub const BACKEND: &str = "sg-backend";
 
 fn ids(groups: Vec<GroupRef>) -> BTreeSet<String> {
     groups.iter().map(|group| group.id().unwrap().to_owned()).collect()
+}
+
+fn untag(tags: &mut Tags, gone: &Tags) {
+    gone.keys().for_each(|key| assert!(tags.remove(key).is_some()));
 }
 
 impl Seen {
@@ -24,6 +30,7 @@ impl Seen {
                 Step::Group(step) => seen.change_group(step, &mut created),
                 Step::Classic { name, step } => seen.change_classic(&name, step),
                 Step::Network { balancer, step } => seen.change_network(balancer, step, &mut created),
+                Step::Listener { listener, step } => seen.change_listener(&listener, step),
                 Step::Targets { group, step } => seen.change_targets(group, step, &mut created),
             }
             assert_ne!(seen, before, "needless: {step}");
@@ -35,11 +42,13 @@ impl Seen {
     fn change_group(&mut self, step: GroupStep, created: &mut HashMap<String, String>) {
         match step {
             GroupStep::Create { name, tags, .. } => {
-                created.insert(name.clone(), OWN.into());
-                let group = Group { id: OWN.into(), name, tags, ..Group::default() };
-                assert_eq!(self.groups.insert(OWN.into(), group), None);
+                let id = if super::backend_group::has_backend_role(&tags) { BACKEND } else { OWN };
+                created.insert(name.clone(), id.into());
+                let group = Group { id: id.into(), name, tags, ..Group::default() };
+                assert_eq!(self.groups.insert(id.into(), group), None);
             }
             GroupStep::Tag { id, tags } => self.groups.get_mut(&id).unwrap().tags.extend(tags),
+            GroupStep::Untag { id, tags } => untag(&mut self.groups.get_mut(&id).unwrap().tags, &tags),
             GroupStep::Authorize { group, rules } => {
                 let group = self.groups.get_mut(group.id().unwrap()).unwrap();
                 rules.into_iter().for_each(|(rule, text)| assert_eq!(group.rules.insert(rule, text), None));
@@ -88,6 +97,7 @@ impl Seen {
             ClassicStep::SetAttributes(attributes) => self.attributes = attributes,
             ClassicStep::SetHealthCheck(check) => classic.health_check = Some(check),
             ClassicStep::AddTags(tags) => self.tags.get_or_insert_default().extend(tags),
+            ClassicStep::RemoveTags(tags) => untag(self.tags.as_mut().unwrap(), &tags),
             ClassicStep::Register(instances) => classic.instances.extend(instances),
             ClassicStep::Deregister(instances) => classic.instances = &classic.instances - &instances,
             ClassicStep::Delete => (self.classic, self.tags, self.attributes) = (None, None, Attributes::default()),
@@ -100,13 +110,15 @@ impl Seen {
         step: NetworkStep,
         created: &mut HashMap<String, String>,
     ) {
-        if let NetworkStep::Create { internal, subnets, groups, tags, .. } = step {
+        if let NetworkStep::Create { internal, dual_stack, source_nat, subnets, groups, tags } = step {
             let (arn, hostname) = (format!("arn:{name}"), format!("{name}.elb.us-west-2.amazonaws.com"));
             created.insert(name, arn.clone());
             let new = Network {
                 arn,
                 hostname,
                 internal,
+                dual_stack,
+                source_nat,
                 subnets,
                 groups: ids(groups),
                 tags: Some(tags),
@@ -120,17 +132,53 @@ impl Seen {
             NetworkStep::SetGroups(groups) => assert!(!std::mem::replace(&mut network.groups, ids(groups)).is_empty()),
             NetworkStep::SetSubnets { subnets, .. } => network.subnets = subnets,
             NetworkStep::SetAttributes(attributes) => network.attributes.extend(attributes),
-            NetworkStep::CreateListener { listener, group, .. } => {
-                let new = Attached { arn: format!("arn:{}", listener.port), listener, group: group.arn };
+            NetworkStep::SetAddressType { dual_stack } => {
+                (network.dual_stack, network.source_nat) = (dual_stack, false)
+            }
+            NetworkStep::EnableSourceNat(subnets) => {
+                assert_eq!(subnets, network.subnets);
+                (network.dual_stack, network.source_nat) = (true, true);
+            }
+            NetworkStep::AddTags(tags) => network.tags.get_or_insert_default().extend(tags),
+            NetworkStep::RemoveTags(tags) => untag(network.tags.as_mut().unwrap(), &tags),
+            NetworkStep::CreateListener { listener, group, tags } => {
+                let arn = format!("arn:{}", listener.port);
+                created.insert(Handle::listener_name(&name, listener.port), arn.clone());
+                let new = Attached { tags, ..Attached::new(arn, listener, group.arn) };
                 assert_eq!(network.listeners.insert(new.listener.port, new), None);
             }
             NetworkStep::ModifyListener { listener, group, .. } => {
                 let old = network.listeners.get_mut(&listener.port).unwrap();
+                if listener.certificate.is_none() {
+                    (old.listener.tls_policy, old.listener.alpn, old.more_certificates) = Default::default();
+                }
                 let tls_policy = listener.tls_policy.clone().or(old.listener.tls_policy.take());
-                (old.listener, old.group) = (Listener { tls_policy, ..listener }, group.arn);
+                let alpn = listener.alpn.clone().or(old.listener.alpn.take());
+                (old.listener, old.group) = (Listener { tls_policy, alpn, ..listener }, group.arn);
             }
             NetworkStep::DeleteListener { port, .. } => drop(network.listeners.remove(&port)),
             NetworkStep::Delete => self.network = None,
+        }
+    }
+
+    fn change_listener(&mut self, handle: &Handle, step: ListenerStep) {
+        let mut listeners = self.network.as_mut().unwrap().listeners.values_mut();
+        let seen = listeners.find(|it| Some(&it.arn) == handle.arn.as_ref()).unwrap();
+        match step {
+            ListenerStep::AddCertificates(arns) => {
+                assert!(seen.listener.certificate.is_some());
+                seen.more_certificates.extend(arns);
+            }
+            ListenerStep::RemoveCertificates(arns) => {
+                assert!(!arns.contains(seen.listener.certificate.as_ref().unwrap()));
+                seen.more_certificates = &seen.more_certificates - &arns;
+            }
+            ListenerStep::SetAttributes(attributes) => {
+                assert!(seen.listener.protocol.has_plain_tcp());
+                seen.attributes.extend(attributes);
+            }
+            ListenerStep::AddTags(tags) => seen.tags.extend(tags),
+            ListenerStep::RemoveTags(tags) => untag(&mut seen.tags, &tags),
         }
     }
 
@@ -145,7 +193,7 @@ impl Seen {
             assert!(timeout <= Some(check.interval));
             Some(Check { timeout, ..check })
         };
-        if let TargetStep::Create { protocol, port, check, .. } = step {
+        if let TargetStep::Create { protocol, port, ipv6, check, tags } = step {
             let attributes = [("preserve_client_ip.enabled", "true"), ("proxy_protocol_v2.enabled", "false")];
             let new = TargetGroup {
                 arn: format!("arn:{name}"),
@@ -154,6 +202,8 @@ impl Seen {
                 port,
                 check: settled(check, Some(10)),
                 check_is_fixed: false,
+                ipv6,
+                tags: Some(tags),
                 balancers: BTreeSet::new(),
                 attributes: super::fixtures::tags(&attributes),
                 targets: BTreeSet::new(),
@@ -164,6 +214,8 @@ impl Seen {
         let group = self.target_groups.get_mut(&name).filter(|group| Some(&group.arn) == arn.as_ref()).unwrap();
         match step {
             TargetStep::Create { .. } => unreachable!(),
+            TargetStep::AddTags(tags) => group.tags.get_or_insert_default().extend(tags),
+            TargetStep::RemoveTags(tags) => untag(group.tags.as_mut().unwrap(), &tags),
             TargetStep::SetCheck(check) => group.check = settled(check, group.check.as_ref().unwrap().timeout),
             TargetStep::SetAttributes(attributes) => group.attributes.extend(attributes),
             TargetStep::Register(targets) => group.targets.extend(targets),
@@ -180,8 +232,11 @@ impl Seen {
         for id in sources.chain(self.attached_groups()) {
             assert!(self.groups.contains_key(&id), "{id} is in use but does not exist after: {step}");
         }
-        for port in self.network.iter().flat_map(|network| network.listeners.keys()) {
-            assert!(self.group_behind(*port).is_some(), "port {port} has no target group after: {step}");
+        for (network, (port, seen)) in self.network.iter().flat_map(|it| std::iter::repeat(it).zip(&it.listeners)) {
+            let group =
+                self.group_behind(*port).unwrap_or_else(|| panic!("port {port} has no target group after: {step}"));
+            let needs_ipv6 = network.dual_stack && seen.listener.protocol.has_udp();
+            assert!(group.ipv6 == needs_ipv6 && (network.source_nat || !needs_ipv6), "bad IP versions after: {step}");
         }
         let Some(classic) = &self.classic else { return };
         let attached = self.subnets.iter().filter(|subnet| classic.subnets.contains(&subnet.id));

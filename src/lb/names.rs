@@ -97,6 +97,11 @@ impl<'a> Names<'a> {
         self.prefix() + &self.target_hash(cluster, port, to, rhythm)
     }
 
+    /// Its hash covers the Service's UID, so no other Service has the same, not even a predecessor.
+    pub fn own_target_group(&self, cluster: &str, uid: &str, purpose: &str) -> String {
+        self.prefix() + &hash(&SHA256, &format!("{cluster} {uid} {purpose}"))
+    }
+
     /// Whether the hash in the group's name is this Service's, which stands in for tags that cannot be read. The group
     /// does not tell its listener's port, so each is tried; nor its first check, so the usual ones are.
     pub fn include(&self, cluster: &str, group: &TargetGroup) -> bool {
@@ -115,6 +120,10 @@ impl<'a> Names<'a> {
         let text = format!("{cluster}{namespace}{name}{port}{node_port}{protocol}instance{check}{interval}");
         hash(&SHA1_FOR_LEGACY_USE_ONLY, &text)
     }
+}
+
+pub fn short_digest(text: &str) -> String {
+    hash(&SHA256, text)
 }
 
 /// The first ten hexadecimal digits.

@@ -16,7 +16,11 @@ pub struct Network {
     pub hostname: String,
     pub state: State,
     pub internal: bool,
+    pub dual_stack: bool,
+    /// Without it, a dual-stack load balancer carries no UDP.
+    pub source_nat: bool,
     pub subnets: Vec<Mapping>,
+    pub zones: BTreeSet<String>,
     pub groups: BTreeSet<String>,
     /// By front port.
     pub listeners: BTreeMap<u16, Attached>,
@@ -76,6 +80,14 @@ impl Protocol {
         }
     }
 
+    pub fn has_udp(self) -> bool {
+        matches!(self, Self::Udp | Self::TcpUdp)
+    }
+
+    pub fn has_plain_tcp(self) -> bool {
+        matches!(self, Self::Tcp | Self::TcpUdp)
+    }
+
     /// What a security group has to let through for it.
     pub fn traffic(self, port: u16) -> Vec<Traffic> {
         match self {
@@ -92,14 +104,16 @@ pub struct Listener {
     pub port: u16,
     pub protocol: Protocol,
     pub certificate: Option<String>,
-    /// In a wish, `None` leaves it to AWS.
+    /// In a wish, `None` leaves this and the next to AWS.
     pub tls_policy: Option<String>,
+    pub alpn: Option<String>,
 }
 
 impl Listener {
     pub fn is_met_by(&self, seen: &Self) -> bool {
         (self.protocol, &self.certificate) == (seen.protocol, &seen.certificate)
             && (self.tls_policy.is_none() || self.tls_policy == seen.tls_policy)
+            && self.alpn.as_ref().is_none_or(|alpn| alpn == seen.alpn.as_deref().unwrap_or("None"))
     }
 }
 
@@ -107,7 +121,8 @@ impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.protocol.name(), self.port)?;
         self.certificate.iter().try_for_each(|arn| write!(f, " with {arn:?}"))?;
-        self.tls_policy.iter().try_for_each(|policy| write!(f, " under {policy:?}"))
+        self.tls_policy.iter().try_for_each(|policy| write!(f, " under {policy:?}"))?;
+        self.alpn.iter().try_for_each(|alpn| write!(f, " and ALPN {alpn}"))
     }
 }
 
@@ -118,6 +133,23 @@ pub struct Attached {
     pub listener: Listener,
     /// The ARN of the one target group that it forwards to.
     pub group: Option<String>,
+    /// These three are only read where they are ours to keep.
+    pub more_certificates: BTreeSet<String>,
+    pub attributes: Attributes,
+    pub tags: Tags,
+}
+
+impl Attached {
+    pub fn new(arn: String, listener: Listener, group: Option<String>) -> Self {
+        Self {
+            arn,
+            listener,
+            group,
+            more_certificates: BTreeSet::new(),
+            attributes: Attributes::new(),
+            tags: Tags::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -126,6 +158,9 @@ pub struct TargetGroup {
     pub arn: String,
     pub protocol: Protocol,
     pub port: u16,
+    pub ipv6: bool,
+    /// Only read where they prove whose it is.
+    pub tags: Option<Tags>,
     /// `None` unless its targets are instances, with a check that we can read.
     pub check: Option<Check>,
     /// AWS has refused to change the check in place.
@@ -156,7 +191,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// The health check of a target group. In a wish, a path or timeout of `None` is left to AWS.
+/// The health check of a target group. In a wish, a path, timeout or success codes of `None` is left to AWS.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Check {
     pub protocol: classic::Protocol,
@@ -167,6 +202,7 @@ pub struct Check {
     pub timeout: Option<u16>,
     pub healthy: u16,
     pub unhealthy: u16,
+    pub success_codes: Option<String>,
 }
 
 impl Check {
@@ -180,6 +216,13 @@ impl Check {
         numbers(self) == numbers(seen)
             && (self.path.is_none() || self.path == seen.path)
             && (self.timeout.is_none() || self.timeout == seen.timeout)
+            && (self.success_codes.is_none() || self.success_codes == seen.success_codes)
+    }
+
+    /// AWS's, or less where the interval is shorter.
+    pub fn default_timeout(&self) -> u16 {
+        let timeout = if self.protocol == classic::Protocol::Http { 6 } else { 10 };
+        if timeout > self.interval { self.interval.saturating_sub(1) } else { timeout }
     }
 
     /// AWS refuses a timeout above the interval, even one that it chose itself.
@@ -197,6 +240,7 @@ impl fmt::Display for Check {
         f.write_str(self.protocol.name())?;
         self.port.iter().try_for_each(|port| write!(f, ":{port}"))?;
         self.path.iter().try_for_each(|path| write!(f, " {path:?}"))?;
+        self.success_codes.iter().try_for_each(|codes| write!(f, " for {codes}"))?;
         write!(f, " every {}s", self.interval)?;
         self.timeout.iter().try_for_each(|timeout| write!(f, ", timeout {timeout}s"))?;
         write!(f, ", healthy after {}, unhealthy after {}", self.healthy, self.unhealthy)

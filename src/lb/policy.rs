@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::annotations::{self, Reader};
 use super::names::{self, Names};
 use super::ownership::{ADOPTED_TAG, Found, ORIGIN_TAG};
-use super::plan::Applied;
 use crate::cluster::{Cluster, Tags};
 use crate::config::LoadBalancerConfig;
 use crate::k8s::service::{CLASS, Service, Wish};
@@ -48,8 +47,6 @@ pub struct Identity {
     /// `aws`, upstream or the in-tree provider made it, or will. It keeps its scheme, its target groups, its way of
     /// opening the Nodes and its own group's name.
     pub adopted: bool,
-    /// What the load balancer's tags say that we have set.
-    pub applied: Applied,
     /// The names of its own security group, for each kind.
     pub classic_group_name: String,
     pub network_group_name: String,
@@ -130,7 +127,6 @@ impl Policy {
             kind: self.kind(&service.wish),
             origin: origin.into(),
             adopted: !self.provider.owned_by_tags,
-            applied: Applied::default(),
             classic_group_name: format!("k8s-elb-{}", names::opaque(origin)),
             network_group_name: Names::of(&service.key).security_group(&self.cluster_name, origin),
             name,

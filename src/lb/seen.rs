@@ -22,6 +22,8 @@ pub struct Seen {
     pub target_groups: BTreeMap<String, TargetGroup>,
     /// By ID: the Service's own group, those attached or named, the backends', and those with rules for it.
     pub groups: BTreeMap<String, Group>,
+    /// The names of the load balancers that carry the backend group, if they have been listed.
+    pub backend_users: Option<BTreeSet<String>>,
     /// All of the VPC's.
     pub subnets: Arc<[Subnet]>,
     /// IAM has refused to replace a listener's certificate in place.
@@ -73,6 +75,8 @@ pub struct Subnet {
     pub zone: String,
     /// Its primary IPv4 range.
     pub range: Option<IpNet>,
+    pub free_addresses: Option<u32>,
+    pub has_ipv6: bool,
     pub tags: Tags,
     /// Whether its route table leads to an internet gateway. `None` if EC2 lists no table for it.
     pub public: Option<bool>,

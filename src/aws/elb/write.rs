@@ -83,6 +83,11 @@ impl Aws {
             ClassicStep::AddTags(tags) => {
                 self.call("AddTags", elb.add_tags().load_balancer_names(name).set_tags(sdk_tags(tags)?).send()).await?;
             }
+            ClassicStep::RemoveTags(tags) => {
+                let keys = tags.keys().map(|key| sdk::TagKeyOnly::builder().key(key).build()).collect();
+                self.call("RemoveTags", elb.remove_tags().load_balancer_names(name).set_tags(Some(keys)).send())
+                    .await?;
+            }
             ClassicStep::Register(instances) => {
                 let request = elb.register_instances_with_load_balancer().set_instances(sdk_instances(instances));
                 send!("RegisterInstancesWithLoadBalancer", request);

@@ -47,9 +47,41 @@ impl Aws {
 
     /// Of a load balancer or a target group.
     pub async fn network_tags(&self, arn: &str) -> Result<Tags, AwsError> {
-        let answer = self.call(DESCRIBE_TAGS, self.elbv2.describe_tags().resource_arns(arn).send()).await?;
-        let tags = answer.tag_descriptions.into_iter().flatten().flat_map(|it| it.tags.unwrap_or_default());
-        Ok(tags.filter_map(|tag| pair(tag.key, tag.value)).collect())
+        Ok(self.network_tags_by_arn(&[arn.into()]).await?.into_values().next().unwrap_or_default())
+    }
+
+    /// Of any parts of NLBs.
+    pub async fn network_tags_by_arn(&self, arns: &[String]) -> Result<BTreeMap<String, Tags>, AwsError> {
+        let mut all = BTreeMap::new();
+        for batch in arns.chunks(ARNS_PER_CALL) {
+            let request = self.elbv2.describe_tags().set_resource_arns(Some(batch.into()));
+            for it in self.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten() {
+                let tags = it.tags.into_iter().flatten().filter_map(|tag| pair(tag.key, tag.value));
+                all.insert(it.resource_arn.unwrap_or_default(), tags.collect());
+            }
+        }
+        Ok(all)
+    }
+
+    /// Those that have been added beside the default one.
+    pub async fn listener_certificates(&self, listener: &str) -> Result<BTreeSet<String>, AwsError> {
+        let request = self.elbv2.describe_listener_certificates().listener_arn(listener);
+        let listing = all_pages(|marker| {
+            let page = self.call("DescribeListenerCertificates", request.clone().set_marker(marker).send());
+            async { page.await.map(|page| (page.certificates.unwrap_or_default(), page.next_marker)) }
+        });
+        Ok(listing
+            .await?
+            .into_iter()
+            .filter(|it| it.is_default != Some(true))
+            .filter_map(|it| it.certificate_arn)
+            .collect())
+    }
+
+    pub async fn listener_attributes(&self, listener: &str) -> Result<Attributes, AwsError> {
+        let request = self.elbv2.describe_listener_attributes().listener_arn(listener);
+        let answer = self.call("DescribeListenerAttributes", request.send()).await?;
+        Ok(answer.attributes.into_iter().flatten().filter_map(|it| pair(it.key, it.value)).collect())
     }
 
     /// All of them or an error, and like the next two without targets and attributes.
@@ -135,7 +167,10 @@ fn network(described: sdk::LoadBalancer) -> Option<Network> {
     Some(Network {
         state,
         internal: described.scheme() == Some(&sdk::LoadBalancerSchemeEnum::Internal),
+        dual_stack: described.ip_address_type() == Some(&sdk::IpAddressType::Dualstack),
+        source_nat: described.enable_prefix_for_ipv6_source_nat() == Some(&sdk::EnablePrefixForIpv6SourceNatEnum::On),
         subnets: described.availability_zones().iter().filter_map(mapping).collect(),
+        zones: described.availability_zones().iter().filter_map(|it| present(it.zone_name.clone())).collect(),
         arn: present(described.load_balancer_arn)?,
         hostname: described.dns_name.unwrap_or_default(),
         groups: described.security_groups.into_iter().flatten().collect(),
@@ -153,9 +188,10 @@ fn attached(described: sdk::Listener) -> Option<Attached> {
         protocol: protocol(described.protocol()),
         certificate: described.certificates().first().and_then(|it| present(it.certificate_arn.clone())),
         tls_policy: present(described.ssl_policy.clone()),
+        alpn: described.alpn_policy().first().cloned(),
     };
     let group = described.default_actions().first().and_then(|action| present(action.target_group_arn.clone()));
-    Some(Attached { arn: described.listener_arn?, listener, group })
+    Some(Attached::new(described.listener_arn?, listener, group))
 }
 
 fn target_group(described: sdk::TargetGroup) -> Option<TargetGroup> {
@@ -165,6 +201,8 @@ fn target_group(described: sdk::TargetGroup) -> Option<TargetGroup> {
         protocol: protocol(described.protocol()),
         port: described.port.and_then(small).unwrap_or_default(),
         check: check(&described).filter(|_| described.target_type() == Some(&sdk::TargetTypeEnum::Instance)),
+        ipv6: described.ip_address_type() == Some(&sdk::TargetGroupIpAddressTypeEnum::Ipv6),
+        tags: None,
         check_is_fixed: false,
         balancers: described.load_balancer_arns().iter().map(balancer_name).collect(),
         attributes: Attributes::new(),
@@ -183,5 +221,6 @@ fn check(group: &sdk::TargetGroup) -> Option<Check> {
         timeout: group.health_check_timeout_seconds.and_then(small),
         healthy: small(group.healthy_threshold_count?)?,
         unhealthy: small(group.unhealthy_threshold_count?)?,
+        success_codes: group.matcher().and_then(|matcher| present(matcher.http_code.clone())),
     })
 }

@@ -9,7 +9,7 @@ use crate::aws::{Aws, AwsError, present};
 use crate::cluster::Tags;
 use crate::lb::annotations::TRAFFIC_PORT;
 use crate::lb::network::{Listener, Mapping, Target};
-use crate::lb::step::{Handle, NetworkStep, TargetStep};
+use crate::lb::step::{Handle, ListenerStep, NetworkStep, TargetStep};
 
 /// The requests to create and to modify share these fields, but no type.
 macro_rules! with_check {
@@ -19,31 +19,35 @@ macro_rules! with_check {
             .set_health_check_path($check.path.clone())
             .health_check_interval_seconds($check.interval.into())
             .set_health_check_timeout_seconds($check.timeout.map(i32::from))
+            .set_matcher($check.success_codes.as_ref().map(|codes| sdk::Matcher::builder().http_code(codes).build()))
             .healthy_threshold_count($check.healthy.into())
             .unhealthy_threshold_count($check.unhealthy.into())
     };
 }
 
 impl Aws {
-    /// Takes a step in which all has its ID or ARN. Creation gives the ARN and the hostname.
+    /// Takes a step in which all has its ID or ARN. Creation gives the ARN, and of a load balancer the hostname.
     pub async fn change_network(
         &self,
         balancer: &Handle,
         step: &NetworkStep,
-    ) -> Result<Option<(String, String)>, AwsError> {
+    ) -> Result<Option<(String, Option<String>)>, AwsError> {
         let (elb, arn) = (&self.elbv2, balancer.arn.clone());
         match step {
-            NetworkStep::Create { internal, dual_stack, subnets, groups, tags } => {
+            NetworkStep::Create { internal, dual_stack, source_nat, subnets, groups, tags } => {
                 const ACTION: &str = "CreateLoadBalancer";
                 let request = (elb.create_load_balancer().name(&balancer.name))
                     .r#type(sdk::LoadBalancerTypeEnum::Network)
                     .set_scheme(internal.then_some(sdk::LoadBalancerSchemeEnum::Internal))
                     .set_ip_address_type(dual_stack.then_some(sdk::IpAddressType::Dualstack))
+                    .set_enable_prefix_for_ipv6_source_nat(
+                        source_nat.then_some(sdk::EnablePrefixForIpv6SourceNatEnum::On),
+                    )
                     .set_subnet_mappings(Some(subnets.iter().map(sdk_mapping).collect()))
                     .set_security_groups(texts(groups).filter(|groups| !groups.is_empty()))
                     .set_tags(sdk_tags(tags));
                 let made = self.call(ACTION, request.send()).await?.load_balancers.into_iter().flatten().next();
-                let made = made.and_then(|it| present(it.load_balancer_arn).zip(present(it.dns_name)));
+                let made = made.and_then(|it| present(it.load_balancer_arn).zip(present(it.dns_name).map(Some)));
                 return made.map(Some).ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no ARN or DNS name"));
             }
             NetworkStep::SetGroups(groups) => {
@@ -55,6 +59,20 @@ impl Aws {
                     .set_subnet_mappings(Some(subnets.iter().map(sdk_mapping).collect()));
                 self.call("SetSubnets", request.send()).await?;
             }
+            NetworkStep::SetAddressType { dual_stack } => {
+                let address_type = if *dual_stack { sdk::IpAddressType::Dualstack } else { sdk::IpAddressType::Ipv4 };
+                let request = elb.set_ip_address_type().set_load_balancer_arn(arn).ip_address_type(address_type);
+                self.call("SetIpAddressType", request.send()).await?;
+            }
+            NetworkStep::EnableSourceNat(subnets) => {
+                let request =
+                    (elb.set_subnets().set_load_balancer_arn(arn).ip_address_type(sdk::IpAddressType::Dualstack))
+                        .enable_prefix_for_ipv6_source_nat(sdk::EnablePrefixForIpv6SourceNatEnum::On)
+                        .set_subnet_mappings(Some(subnets.iter().map(sdk_mapping).collect()));
+                self.call("SetSubnets", request.send()).await?;
+            }
+            NetworkStep::AddTags(tags) => self.tag_network_part(arn, tags).await?,
+            NetworkStep::RemoveTags(tags) => self.untag_network_part(arn, tags).await?,
             NetworkStep::SetAttributes(attributes) => {
                 let attribute = |(key, value)| sdk::LoadBalancerAttribute::builder().key(key).value(value).build();
                 let request = (elb.modify_load_balancer_attributes().set_load_balancer_arn(arn))
@@ -66,12 +84,15 @@ impl Aws {
                     .protocol(listener.protocol.name().into())
                     .set_certificates(sdk_certificates(listener))
                     .set_ssl_policy(listener.tls_policy.clone())
+                    .set_alpn_policy(listener.alpn.clone().map(|policy| vec![policy]))
                     .default_actions(forward_to(group))
                     .set_tags(sdk_tags(tags));
-                self.call("CreateListener", request.send()).await?;
+                let made = self.call("CreateListener", request.send()).await?.listeners.into_iter().flatten().next();
+                return Ok(made.and_then(|it| present(it.listener_arn)).map(|arn| (arn, None)));
             }
             NetworkStep::ModifyListener { arn, listener, group, changes_protocol } => {
                 let request = (elb.modify_listener().listener_arn(arn).default_actions(forward_to(group)))
+                    .set_alpn_policy(listener.alpn.clone().map(|policy| vec![policy]))
                     .set_protocol(changes_protocol.then(|| listener.protocol.name().into()))
                     .set_certificates(sdk_certificates(listener))
                     .set_ssl_policy(listener.tls_policy.clone());
@@ -87,6 +108,41 @@ impl Aws {
         Ok(None)
     }
 
+    pub async fn change_listener(&self, listener: &Handle, step: &ListenerStep) -> Result<(), AwsError> {
+        let (elb, arn) = (&self.elbv2, listener.arn.clone());
+        let certificates = |arns: &BTreeSet<String>| Some(arns.iter().map(|arn| sdk_certificate(arn)).collect());
+        match step {
+            ListenerStep::AddCertificates(arns) => {
+                let request =
+                    elb.add_listener_certificates().set_listener_arn(arn).set_certificates(certificates(arns));
+                self.call("AddListenerCertificates", request.send()).await.map(drop)
+            }
+            ListenerStep::RemoveCertificates(arns) => {
+                let request =
+                    elb.remove_listener_certificates().set_listener_arn(arn).set_certificates(certificates(arns));
+                self.call("RemoveListenerCertificates", request.send()).await.map(drop)
+            }
+            ListenerStep::SetAttributes(attributes) => {
+                let attribute = |(key, value)| sdk::ListenerAttribute::builder().key(key).value(value).build();
+                let request = (elb.modify_listener_attributes().set_listener_arn(arn))
+                    .set_attributes(Some(attributes.iter().map(attribute).collect()));
+                self.call("ModifyListenerAttributes", request.send()).await.map(drop)
+            }
+            ListenerStep::AddTags(tags) => self.tag_network_part(arn, tags).await,
+            ListenerStep::RemoveTags(tags) => self.untag_network_part(arn, tags).await,
+        }
+    }
+
+    async fn tag_network_part(&self, arn: Option<String>, tags: &Tags) -> Result<(), AwsError> {
+        let request = self.elbv2.add_tags().set_resource_arns(texts(arn)).set_tags(sdk_tags(tags));
+        self.call("AddTags", request.send()).await.map(drop)
+    }
+
+    async fn untag_network_part(&self, arn: Option<String>, tags: &Tags) -> Result<(), AwsError> {
+        let request = self.elbv2.remove_tags().set_resource_arns(texts(arn)).set_tag_keys(texts(tags.keys()));
+        self.call("RemoveTags", request.send()).await.map(drop)
+    }
+
     /// Creation gives the ARN.
     pub async fn change_targets(
         &self,
@@ -96,17 +152,20 @@ impl Aws {
     ) -> Result<Option<String>, AwsError> {
         let (elb, arn) = (&self.elbv2, group.arn.clone());
         match step {
-            TargetStep::Create { protocol, port, check, tags } => {
+            TargetStep::Create { protocol, port, ipv6, check, tags } => {
                 const ACTION: &str = "CreateTargetGroup";
                 let request = (elb.create_target_group().name(&group.name).vpc_id(vpc))
                     .target_type(sdk::TargetTypeEnum::Instance)
                     .protocol(protocol.name().into())
                     .port((*port).into())
+                    .set_ip_address_type(ipv6.then_some(sdk::TargetGroupIpAddressTypeEnum::Ipv6))
                     .set_tags(sdk_tags(tags));
                 let answer = self.call(ACTION, with_check!(request, check).send()).await?;
                 let made = answer.target_groups.into_iter().flatten().find_map(|it| present(it.target_group_arn));
                 return made.map(Some).ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no ARN"));
             }
+            TargetStep::AddTags(tags) => self.tag_network_part(arn, tags).await?,
+            TargetStep::RemoveTags(tags) => self.untag_network_part(arn, tags).await?,
             TargetStep::SetCheck(check) => {
                 let request = elb.modify_target_group().set_target_group_arn(arn);
                 self.call("ModifyTargetGroup", with_check!(request, check).send()).await?;
@@ -145,7 +204,11 @@ fn sdk_mapping(mapping: &Mapping) -> sdk::SubnetMapping {
 }
 
 fn sdk_certificates(listener: &Listener) -> Option<Vec<sdk::Certificate>> {
-    listener.certificate.as_ref().map(|arn| vec![sdk::Certificate::builder().certificate_arn(arn).build()])
+    listener.certificate.as_ref().map(|arn| vec![sdk_certificate(arn)])
+}
+
+fn sdk_certificate(arn: &str) -> sdk::Certificate {
+    sdk::Certificate::builder().certificate_arn(arn).build()
 }
 
 fn forward_to(group: &Handle) -> sdk::Action {

@@ -1,6 +1,5 @@
 //! A Service that has gone, is going, or no longer wants a load balancer.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -8,9 +7,9 @@ use tokio::time::Instant;
 use super::memory::{Memory, Schedule};
 use super::{Controller, Halt};
 use crate::k8s::service::Wish;
-use crate::lb::backends::Backends;
 use crate::lb::fault::Faults;
 use crate::lb::names;
+use crate::lb::ownership::retains;
 use crate::lb::policy::{Identity, Kind};
 use crate::lb::seen::Seen;
 use crate::lb::step::{ClassicStep, GroupStep, Step};
@@ -42,6 +41,9 @@ impl Controller {
         let service = memory.service.clone();
         let (policy, doubtful_until) = (&self.account.policy, memory.absence_is_doubtful_until());
         let mut identities = self.account.locate_remains(&service, &memory.clues).await?;
+        let must_retain = retains(&service.wish) == Ok(true);
+        let is_done = |it: &Identity| must_retain && it.found.as_ref().is_some_and(|found| found.is_retained());
+        identities.sort_by_key(is_done);
         let identity = identities.remove(0);
         if let Some(found) = &identity.found {
             memory.clues.last = Some((found.name.clone(), found.kind));
@@ -54,22 +56,21 @@ impl Controller {
             return Ok(false);
         }
         let is_silent = policy.provider.nlb_by_default && policy.is_others(&service) && identity.found.is_none();
-        let seen = self.account.observe_remains(&identity, &memory.condemned).await?;
-        // Only a group of the user's can be one that the Nodes have too.
-        let own = seen.group_named(&identity.classic_group_name).map(|own| &own.id);
-        let backends =
-            match seen.classic.iter().flat_map(|it| &it.groups).chain(&identity.given_groups).any(|id| Some(id) != own)
-            {
-                true => self.account.backends(self.ctx.nodes.all(), &BTreeMap::new()).await?,
-                false => Backends::default(),
-            };
-        let cleared = self.plan(&service, &identity, (&seen, &backends), |it| it.delete(&identity)).await;
+        // A successor may have taken over what a vanished Service retained.
+        if !memory.exists && identity.found.is_none() && memory.clues.last.is_some() && must_retain {
+            return Ok(true);
+        }
+        let nodes = || self.ctx.nodes.all();
+        let (seen, backends) = self.account.observe_end(&service, &identity, &memory.condemned, nodes).await?;
+        let cleared =
+            self.plan(&service, &identity, (&seen, &backends), |it| it.give_up(&identity, &service.wish)).await;
+        let is_retained = identity.found.is_some() && must_retain;
         let plan = &cleared.plan;
         self.tell(memory, &plan.warnings);
         if !plan.faults.is_empty() {
             return Err(Faults(plan.faults.clone()).into());
         }
-        if !plan.steps.is_empty() && !is_silent && !std::mem::replace(&mut memory.announced, true) {
+        if !plan.steps.is_empty() && !is_silent && !is_retained && !std::mem::replace(&mut memory.announced, true) {
             self.normal(memory, "DeletingLoadBalancer", "Deleting load balancer");
         }
         // Not counted as a write that reads may lag behind: such a read shows too much, never too little.
@@ -78,7 +79,7 @@ impl Controller {
         // A load balancer that replaced an adopted one leaves that one's node rules for a pass of their own.
         let first_name = names::opaque(&identity.origin);
         let has_older_rules = identity.name != first_name && seen.groups.values().any(|it| it.has_rule_of(&first_name));
-        if !identities.is_empty() || (has_older_rules && identity.found.is_some()) {
+        if !identities.iter().all(is_done) || (has_older_rules && identity.found.is_some() && !must_retain) {
             memory.main = Schedule::at(Some(Instant::now() + NEXT_PASS));
             return Ok(false);
         }
@@ -103,6 +104,9 @@ impl Controller {
             match released.await {
                 Err(error) if !error.is_not_found() => return Err(error.into()),
                 _ if is_silent => {}
+                _ if is_retained => {
+                    self.normal(memory, "RetainedLoadBalancer", &format!("Retained load balancer {}", identity.name))
+                }
                 _ => self.normal(memory, "DeletedLoadBalancer", "Deleted load balancer"),
             }
         }

@@ -42,6 +42,8 @@ pub(super) struct Memory {
     /// The backends that the load balancer is known to have.
     pub applied: Option<Digest>,
     pub recheck: Option<Recheck>,
+    /// The zones that have had Nodes when the subnets were chosen.
+    pub zones: BTreeSet<Arc<str>>,
     pub warnings: Vec<Fault>,
     /// The last wish that was applied.
     pub fulfilled: Option<Arc<Wish>>,
@@ -61,17 +63,17 @@ pub(super) struct Memory {
 
 impl Memory {
     pub fn new(service: Arc<Service>, process_started: Instant) -> Self {
-        let is_new = !service.has_finalizer && service.hostname.is_none();
         Self {
             exists: true,
             is_wished: true,
             claimed: false,
-            occasion: if is_new { Occasion::Routine } else { Occasion::Takeover },
+            occasion: Occasion::of(&service),
             announced: false,
             main: Schedule::at_once(),
             nodes: Schedule::default(),
             applied: None,
             recheck: None,
+            zones: BTreeSet::new(),
             warnings: Vec::new(),
             fulfilled: None,
             layout: None,
@@ -161,7 +163,7 @@ impl Digest {
             hasher.finish()
         }
         Self {
-            instances: hash((&backends.running, &backends.dormant)),
+            instances: hash((&backends.running, &backends.dormant, &backends.with_endpoints)),
             groups: hash((Vec::from_iter(backends.group_sets.keys()), backends.groups_are_partial)),
         }
     }

@@ -2,7 +2,9 @@
 //!
 //! One queue holds the Services, so edits, Node changes and deletion of one Service never overlap.
 
+mod backend_group;
 mod cleanup;
+mod endpoints;
 mod memory;
 mod node_rules;
 mod readiness;
@@ -20,6 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
+use self::endpoints::Endpoints;
 use self::memory::{Memory, RETRY};
 use self::node_rules::NodeRules;
 use self::sharing::Sharing;
@@ -60,6 +63,7 @@ struct Controller {
     /// A Service's memory is out of this map while the Service is worked on.
     memories: Mutex<HashMap<Arc<str>, Memory>>,
     sharing: Sharing,
+    endpoints: Endpoints,
     node_rules: NodeRules,
     whereabouts: Whereabouts,
     /// AWS creates one load balancer in five seconds, so creations wait apart and hold up no existing one.
@@ -77,6 +81,8 @@ enum Halt {
     Aws(#[from] AwsError),
     #[error("cannot update the Service: {0}")]
     Kube(#[from] KubeError),
+    #[error("AWS changed while the load balancer was being worked on")]
+    Outdated,
 }
 
 impl Halt {
@@ -84,6 +90,7 @@ impl Halt {
     fn patience(&self) -> Option<Duration> {
         match self {
             Self::Refused(_) => None,
+            Self::Outdated => Some(CONFLICT_PATIENCE),
             Self::Aws(error) => apply::patience(error),
             Self::Kube(error) => (error.is_conflict() || error.is_not_found()).then_some(CONFLICT_PATIENCE),
         }
@@ -106,6 +113,7 @@ impl Controller {
             queue: Queue::new(RETRY).metered("service"),
             memories: Mutex::default(),
             sharing: Sharing::default(),
+            endpoints: Endpoints::default(),
             node_rules: NodeRules::default(),
             whereabouts: Whereabouts::default(),
             creating: lane(),
@@ -149,7 +157,7 @@ impl Controller {
                 }
             }
         };
-        tokio::join!(follow_nodes, work);
+        tokio::join!(self.follow_endpoints(), self.guard_backend_rules(), follow_nodes, work);
     }
 
     fn served(&self) -> impl Iterator<Item = Arc<Service>> {
@@ -187,6 +195,8 @@ impl Controller {
         } else if !memory.claimed || Box::pin(self.clean_up(&mut memory)).await {
             self.sharing.unpin(&memory.service);
             self.node_rules.forget(&memory.service);
+            self.sharing.backend_group.forget(&memory.service);
+            self.endpoints.release(key);
             self.whereabouts.forget(&memory.service);
             return None;
         }

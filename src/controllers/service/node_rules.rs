@@ -64,6 +64,12 @@ impl Controller {
         }
     }
 
+    /// Has a Service synced in full, as it may have lost a rule.
+    pub(super) fn recall_robbed(&self, service: &Service) {
+        self.node_rules.robbed.lock().insert(service.uid.clone());
+        self.queue.add(service.key.clone());
+    }
+
     /// Takes the steps of a plan that `replan` made from `seen`.
     pub(super) async fn take_steps(
         &self,
@@ -104,8 +110,7 @@ impl Controller {
                 // AWS knows better than our record, if the two disagree.
                 recent.clear();
                 for peer in self.served().filter(|peer| bequeaths && peer.uid != service.uid) {
-                    self.node_rules.robbed.lock().insert(peer.uid.clone());
-                    self.queue.add(peer.key.clone());
+                    self.recall_robbed(&peer);
                 }
                 return Err(error);
             }

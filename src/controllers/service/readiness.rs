@@ -97,12 +97,12 @@ impl Controller {
     pub(super) async fn report_failure(&self, memory: &mut Memory, halt: &Halt) {
         let (reason, message) = match halt {
             Halt::Refused(faults) if self.reports() => (faults.gravest().name(), faults.to_string()),
-            Halt::Aws(error) if self.reports() => (AWS_ERROR, with_warnings(error.to_string(), &memory.warnings)),
+            Halt::Aws(error) if self.reports() => (AWS_ERROR, with_warnings(format!("{error:#}"), &memory.warnings)),
             _ => return self.warning(memory, "SyncLoadBalancerFailed", format!("Error syncing load balancer: {halt}")),
         };
         match self.report(memory, reason, message).await {
             Ok(false) => {}
-            Ok(true) | Err(_) => self.warning(memory, reason, halt.to_string()),
+            Ok(true) | Err(_) => self.warning(memory, reason, format!("{halt:#}")),
         }
     }
 

@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use parking_lot::Mutex;
 
 use super::Controller;
+use super::backend_group::{BackendGroup, is_removal};
 use crate::aws::AwsError;
 use crate::k8s::service::Service;
 use crate::lb::apply::Applied;
@@ -18,6 +19,7 @@ use crate::lb::seen::Seen;
 
 #[derive(Default)]
 pub struct Sharing {
+    pub backend_group: BackendGroup,
     gate: tokio::sync::Mutex<()>,
     /// By UID, the groups attached for Services whose edit has failed, and whose annotations thus do not tell.
     pinned: Mutex<HashMap<Box<str>, BTreeSet<String>>>,
@@ -29,6 +31,7 @@ impl Sharing {
         if identity.named_groups().next().is_some() {
             drop(self.gate.lock().await);
         }
+        self.backend_group.begin_reading(&identity.uid).await;
     }
 
     pub fn pin(&self, service: &Service, groups: BTreeSet<String>) {
@@ -47,6 +50,8 @@ pub struct Cleared<'a, F> {
     service: &'a Service,
     view: (&'a Seen, &'a Backends),
     decide: F,
+    /// The backend group or one of its rules has been removed since it was read.
+    is_overtaken: bool,
     _gate: Option<tokio::sync::MutexGuard<'a, ()>>,
 }
 
@@ -54,7 +59,16 @@ impl<F: Fn(Situation) -> Plan> Cleared<'_, F> {
     pub async fn apply(&self) -> Result<Applied, AwsError> {
         let (seen, backends) = self.view;
         let replan = |seen: &Seen| self.controller.decide(self.service, (seen, backends), &self.decide);
-        self.controller.take_steps(self.service, (&self.plan.steps, seen), replan).await
+        if self.is_overtaken {
+            return Ok(Applied::Replan);
+        }
+        let mut steps = self.plan.steps.clone();
+        steps.retain(|step| !is_removal(step, seen, &self.controller.account.policy));
+        let applied = self.controller.take_steps(self.service, (&steps, seen), replan).await?;
+        if let Some(claim) = self.plan.claim.as_ref().filter(|_| applied != Applied::Replan) {
+            self.controller.tidy_backend_group(self.service, (claim, seen), replan).await?;
+        }
+        Ok(applied)
     }
 }
 
@@ -71,7 +85,8 @@ impl Controller {
             gate = Some(self.sharing.gate.lock().await);
             plan = self.decide(service, view, &decide);
         }
-        Cleared { plan, controller: self, service, view, decide, _gate: gate }
+        let is_overtaken = plan.claim.as_ref().is_some_and(|claim| self.sharing.backend_group.stake(service, claim));
+        Cleared { plan, controller: self, service, view, decide, is_overtaken, _gate: gate }
     }
 
     fn decide(&self, service: &Service, (seen, backends): (&Seen, &Backends), how: impl Fn(Situation) -> Plan) -> Plan {
@@ -89,6 +104,7 @@ impl Controller {
                 peers.attached.extend(groups.iter().cloned());
             }
         }
+        self.add_backend_peers(&mut peers, of);
         peers
     }
 }

@@ -6,9 +6,9 @@ use super::memory::{Digest, Memory, Recheck, Schedule};
 use super::{Controller, Halt};
 use crate::lb::apply::Applied;
 use crate::lb::backends::Backends;
-use crate::lb::fault::{Fault, Faults};
+use crate::lb::fault::Faults;
 use crate::lb::plan::Occasion;
-use crate::lb::policy::{Identity, Kind};
+use crate::lb::policy::Kind;
 use crate::lb::spec::Spec;
 use crate::metrics;
 
@@ -42,7 +42,7 @@ impl Controller {
                 format!("Error updating load balancer with new hosts: {halt}"),
             );
             // The full sync tells the condition, and makes anew a load balancer that has gone.
-            if self.account.policy.provider.reports_condition && !memory.main.has_failed() {
+            if self.whereabouts.found(&memory.service).is_some() && !memory.main.has_failed() {
                 memory.main.hasten();
             }
         }
@@ -62,26 +62,19 @@ impl Controller {
         }
 
         let identity = self.locate(memory).await?;
-        let mut published = service.hostname.clone();
-        if let Some(found) = identity.owned().filter(|found| published.as_ref() != Some(&found.hostname)) {
-            service.publish(&self.ctx.kube, &found.hostname).await?;
-            published = Some(found.hostname.clone());
-        }
-        if self.is_beyond_us(&identity) {
-            let text = format!(
-                "load balancer {} was made by aws/v2, so it follows the Nodes but no edit: run with \
-                 --cloud-provider=aws/v2, or make the Service anew",
-                identity.name
-            );
-            self.tell(memory, &[Fault::new(text)]);
+        let published = identity.owned().map(|found| found.hostname.clone()).or(service.hostname.clone());
+        if let Some(warning) = policy.beyond_us(&identity) {
+            self.tell(memory, &[warning]);
             memory.main = Schedule::default();
             memory.nodes.hasten();
             return Ok(());
         }
 
         let mut spec = Spec::parse(&service, identity, policy)?;
-        spec.warn_of_ignored_edits(memory.fulfilled.as_deref(), &service.wish);
-        let backends = self.account.backends(self.ctx.nodes.all(), &spec.identity.node_labels).await?;
+        if !policy.provider.applies_every_edit {
+            spec.warn_of_ignored_edits(memory.fulfilled.as_deref(), &service.wish);
+        }
+        let backends = self.backends(&service, &spec.identity).await?;
         let (hostname, lagged) = self.converge(memory, &spec, &backends, asked).await?;
         hostname.iter().for_each(|hostname| self.note_ownership(&service, &spec.identity, hostname));
         if let Some(hostname) = hostname.filter(|hostname| published.as_ref() != Some(hostname)) {
@@ -95,6 +88,7 @@ impl Controller {
         }
 
         self.sharing.unpin(&service);
+        memory.zones.extend(backends.zones.values().cloned());
         memory.fulfilled = Some(service.wish.clone());
         if memory.occasion == Occasion::Edit {
             memory.occasion = Occasion::Routine;
@@ -145,6 +139,10 @@ impl Controller {
                 memory.layout = seen.layout().filter(|_| plan.steps.is_empty() && !lagged).map(Box::new);
                 return Ok((created.or(seen.hostname().cloned()), lagged));
             }
+            // The steps so far may have made the load balancer or tagged it, which only locating it again would show.
+            if spec.identity.is_located {
+                return Err(Halt::Outdated);
+            }
         }
     }
 
@@ -155,7 +153,7 @@ impl Controller {
             memory.nodes.cancel();
             return Ok(());
         }
-        let backends = self.account.backends(self.ctx.nodes.all(), &identity.node_labels).await?;
+        let backends = self.backends(&service, &identity).await?;
         let digest = Digest::of(&backends);
         if memory.applied == Some(digest) && memory.recheck.is_none_or(|recheck| Instant::now() < recheck.at) {
             memory.rest_with(&backends);
@@ -164,9 +162,11 @@ impl Controller {
 
         metrics::count(&metrics::SERVICE_SYNCS);
         let groups_moved = memory.applied.take().is_none_or(|applied| applied.groups != digest.groups);
-        let (groups_moved, kind) = (groups_moved && !self.is_beyond_us(&identity), identity.kind);
+        let (groups_moved, kind) = (groups_moved && self.account.policy.beyond_us(&identity).is_none(), identity.kind);
         // An NLB's node rules come from the wish, so it takes a full sync to give them to other groups.
-        if groups_moved && kind == Kind::Network && !memory.main.has_failed() {
+        // So it does to find a subnet in a new zone.
+        let has_new_zone = backends.zones.values().any(|zone| !memory.zones.contains(zone));
+        if (has_new_zone || (groups_moved && kind == Kind::Network)) && !memory.main.has_failed() {
             memory.main.hasten();
             return Ok(());
         }
@@ -200,11 +200,6 @@ impl Controller {
         memory.recheck = memory.settles().filter(|_| lagged).map(|at| Recheck { at, with_groups });
         memory.rest_with(&backends);
         Ok(())
-    }
-
-    /// Whether `aws` has come upon a load balancer of `aws/v2`.
-    fn is_beyond_us(&self, identity: &Identity) -> bool {
-        identity.is_located && !self.account.policy.provider.owned_by_tags
     }
 
     fn announce(&self, memory: &mut Memory) {

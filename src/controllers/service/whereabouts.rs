@@ -47,6 +47,7 @@ impl Controller {
         }
     }
 
+    /// Publishes the hostname of what it finds, which need not wait for the rest to succeed.
     pub(super) async fn locate(&self, memory: &mut Memory) -> Result<Identity, Halt> {
         let (service, policy) = (memory.service.clone(), &self.account.policy);
         let lagged = memory.reads_may_lag();
@@ -61,15 +62,18 @@ impl Controller {
         }
         memory.clues.are_complete = true;
         self.whereabouts.forget(&service);
-        if !policy.provider.owned_by_tags && (identity.adopted || identity.owned().is_none()) {
-            if identity.found.as_ref().is_some_and(|found| found.tags.is_some()) {
-                self.withdraw_report(memory).await?;
-            }
-            return Ok(policy.identity(&service));
+        let has_tags = identity.found.as_ref().is_some_and(|found| found.tags.is_some());
+        let identity = policy.in_effect(&service, identity);
+        // Without tags, the condition is the only sign that `aws/v2` may have made it.
+        if has_tags && !identity.is_located {
+            self.withdraw_report(memory).await?;
         }
         if let Some(found) = identity.owned() {
             self.whereabouts.found.lock().insert(service.uid.clone(), found.clone());
             memory.clues.last = Some(place);
+            if service.hostname.as_ref() != Some(&found.hostname) {
+                service.publish(&self.ctx.kube, &found.hostname).await?;
+            }
         }
         Ok(identity)
     }

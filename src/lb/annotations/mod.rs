@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod page;
 mod table;
+mod unknown;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,15 +12,28 @@ pub use table::*;
 
 use super::fault::Fault;
 
+const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 pub const TRAFFIC_PORT: &str = "traffic-port";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Annotation {
     pub key: &'static str,
-    pub kinds: Kinds,
+    pub in_v1: Kinds,
+    pub in_v2: Kinds,
     pub syntax: Syntax,
     pub default: &'static str,
     pub summary: &'static str,
+}
+
+impl Annotation {
+    /// The key, up to any part that the user fills in.
+    pub fn stem(&self) -> &'static str {
+        self.key.split('<').next().unwrap_or(self.key)
+    }
+
+    pub fn covers(&self, key: &str) -> bool {
+        key == self.key || (self.stem() != self.key && key.starts_with(self.stem()))
+    }
 }
 
 /// The kinds of load balancer that an annotation serves.
@@ -28,6 +42,7 @@ pub enum Kinds {
     Both,
     Classic,
     Network,
+    Neither,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,8 +115,26 @@ impl<'a> Reader<'a> {
         self.raw(annotation).filter(|value| !value.is_empty())
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.values.keys().map(String::as_str)
+    }
+
     pub fn flag(&mut self, annotation: Annotation) -> bool {
-        self.parsed(annotation, parse_bool).unwrap_or(false)
+        self.optional_flag(annotation).unwrap_or(false)
+    }
+
+    pub fn optional_flag(&mut self, annotation: Annotation) -> Option<bool> {
+        self.parsed(annotation, parse_bool)
+    }
+
+    /// One of the words, in any letter case.
+    pub fn choice(&mut self, annotation: Annotation, words: &[&'static str]) -> Option<&'static str> {
+        let text = self.text(annotation)?;
+        let word = words.iter().copied().find(|word| word.eq_ignore_ascii_case(text));
+        if word.is_none() {
+            self.refuse(annotation, format_args!("use {}", words.join(" or ")));
+        }
+        word
     }
 
     pub fn number(&mut self, annotation: Annotation) -> Option<u16> {
@@ -138,6 +171,16 @@ impl<'a> Reader<'a> {
             self.warn(annotation, "what follows a second = in a pair is ignored, so remove it");
         }
         pairs
+    }
+
+    /// Of the annotation with this full name. Keys and values are trimmed, and a value may hold `=`.
+    pub fn whole_pairs(&self, key: &str) -> BTreeMap<String, String> {
+        let items = self.values.get(key).into_iter().flat_map(|text| text.split(','));
+        let pairs = items.map(|item| item.split_once('=').unwrap_or((item, "")));
+        pairs
+            .map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
+            .filter(|it| !it.0.is_empty())
+            .collect()
     }
 
     pub fn refuse(&mut self, annotation: Annotation, remedy: impl fmt::Display) {

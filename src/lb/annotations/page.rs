@@ -1,13 +1,12 @@
 //! The reference page, made from the table.
 
-use super::{ALL, Annotation, Kinds};
-
-const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
+use super::{ALL, Annotation, Kinds, PREFIX};
+use crate::lb::spec::{BALANCER_KEYS, GROUP_KEYS, LISTENER_KEYS};
 
 const INTRODUCTION: &str = "\
 # Annotations
 
-A Service of type `LoadBalancer` with no `loadBalancerClass` gets a Classic load balancer, or an NLB if it asks for one:
+A Service of type `LoadBalancer` gets a Classic load balancer from `aws` and an NLB from `aws/v2`, unless it chooses:
 
 ```yaml
 metadata:
@@ -15,18 +14,43 @@ metadata:
     service.beta.kubernetes.io/aws-load-balancer-type: nlb
 ```
 
-Names leave out `service.beta.kubernetes.io/aws-load-balancer-`, except the one given in full. Unknown annotations are
-ignored, and so are those of the other kind unless their row says otherwise.
+Names leave out `service.beta.kubernetes.io/aws-load-balancer-`, except those given in full. The columns `aws` and
+`aws/v2` give the kinds that an annotation serves. Any other annotation has no effect unless its row says otherwise, and
+`aws/v2` tells of it in an `UnknownAnnotation` event.
 
-All bad values of a Service are reported in one `SyncLoadBalancerFailed` event, and no part of that edit is applied. Its
-backends keep following the Nodes. An edit that is ignored gets a `LoadBalancerWarning` event.
+All bad values of a Service are reported in one Warning event, and no part of that edit is applied. Its backends keep
+following the Nodes. An edit that is ignored gets a `LoadBalancerWarning` event.
 
-| Name | Kind | Value | Default | Meaning |
-|---|---|---|---|---|
+| Name | `aws` | `aws/v2` | Value | Default | Meaning |
+|---|---|---|---|---|---|
 ";
 
-const LIMITS: &str = "
-## Edits that are not applied
+const LIMITS: &str = "\
+| `aws-ccm/deletion-policy` | no | both | text | Delete | `Retain` keeps the load balancer for a later Service. Any third value holds up deletion. |
+
+## Edits under `aws/v2`
+
+Every edit is applied, or refused in the Service's `LoadBalancerReady` condition. Removing an annotation restores the
+default and removes its tags and certificates. Those that others have added stay. The tags `aws-ccm/applied` and
+`aws-ccm/target-groups` of the load balancer record what is ours, so leave them alone. No annotation sets a tag that starts
+with `aws-ccm/` or tells whose a resource is.
+
+| Edit | Outcome |
+|---|---|
+| The kind, name or scheme, or the fixed address in a subnet | Refused as `ReplacementRequired` |
+| A certificate or health check; on an NLB also a port's protocol or node port | Applied with the port served throughout |
+| A Classic port's protocol or node port | The listener is made anew, as AWS has no other way |
+| The address type of an NLB with UDP | The UDP listeners are made anew, for the same reason |
+| Removing `secondary_ips.auto_assigned.per_subnet` | The number stays, as AWS cannot lower it |
+
+On a load balancer that was adopted from `aws`, upstream or the in-tree provider:
+
+- What no annotation names stays as it is found. The protocol, port and path of the health check follow the Service.
+- An NLB turns dual-stack only by `ip-address-type`.
+- `proxy-protocol` on an NLB, if it was there at adoption, stays without effect until it is removed and added again.
+- An item of `ssl-ports` with a space still selects no port.
+
+## Edits that `aws` does not apply
 
 Any other edit reaches a load balancer that exists. These limits are upstream's, and are kept so that a change of
 controller applies no forgotten edit.
@@ -52,17 +76,36 @@ controller applies no forgotten edit.
 | Others, with the [cloud config](cloud-config.md)'s `Shared` probe | HTTP to its port and path | The same, whatever protocol, port or path is annotated |
 ";
 
-fn row(Annotation { key, kinds, syntax, default, summary }: &Annotation) -> String {
-    let kinds = match kinds {
+const ATTRIBUTES: &str = "
+## Attributes
+
+| Of | Key | Value | Default |
+|---|---|---|---|
+";
+
+fn attribute_rows() -> String {
+    let tables = [("NLB", BALANCER_KEYS), ("listener", LISTENER_KEYS), ("target group", GROUP_KEYS)];
+    let rows = tables.iter().flat_map(|(part, keys)| {
+        keys.0.iter().map(move |(key, default, values)| format!("| {part} | `{key}` | {values} | {default} |\n"))
+    });
+    rows.collect::<String>() + "\nOn an internal NLB, `ipv6.deny_all_igw_traffic` is true by default.\n"
+}
+
+fn row(Annotation { key, in_v1, in_v2, syntax, default, summary }: &Annotation) -> String {
+    let [in_v1, in_v2] = [in_v1, in_v2].map(|kinds| match kinds {
         Kinds::Both => "both",
         Kinds::Classic => "Classic",
         Kinds::Network => "NLB",
-    };
-    format!("| `{}` | {kinds} | {syntax} | {default} | {summary} |\n", key.trim_start_matches(PREFIX))
+        Kinds::Neither => "no",
+    });
+    format!("| `{}` | {in_v1} | {in_v2} | {syntax} | {default} | {summary} |\n", key.trim_start_matches(PREFIX))
 }
 
 #[test]
 fn the_reference_lists_every_annotation() {
     let rows: String = ALL.iter().map(row).collect();
-    crate::reference::assert_page("annotations.md", &format!("{INTRODUCTION}{rows}{LIMITS}"));
+    crate::reference::assert_page(
+        "annotations.md",
+        &format!("{INTRODUCTION}{rows}{LIMITS}{ATTRIBUTES}{}", attribute_rows()),
+    );
 }

@@ -3,10 +3,11 @@
 use super::{Annotation, Kinds, Syntax};
 
 macro_rules! annotations {
-    ($($id:ident $name:literal $kinds:ident, $syntax:expr, $default:literal, $summary:literal;)*) => {
+    ($($id:ident $name:literal $in_v1:ident $in_v2:ident, $syntax:expr, $default:literal, $summary:literal;)*) => {
         $(pub const $id: Annotation = Annotation {
             key: concat!("service.beta.kubernetes.io/", $name),
-            kinds: Kinds::$kinds,
+            in_v1: Kinds::$in_v1,
+            in_v2: Kinds::$in_v2,
             syntax: $syntax,
             default: $default,
             summary: $summary,
@@ -15,69 +16,94 @@ macro_rules! annotations {
     };
 }
 
+// After the name come the kinds that it serves under `aws` and under `aws/v2`.
 annotations! {
-    TYPE "aws-load-balancer-type" Both, Syntax::Text, "Classic",
-        "`nlb` asks for an NLB. `external` and `nlb-ip` leave the Service to the AWS Load Balancer Controller.";
-    NAME "aws-load-balancer-name" Both, Syntax::Text, "made from the Service's",
+    TYPE "aws-load-balancer-type" Both Both, Syntax::Text, "`aws` Classic; `aws/v2` NLB",
+        "`nlb` or `classic`. `external` and `nlb-ip` leave the Service to the AWS Load Balancer Controller.";
+    NAME "aws-load-balancer-name" Neither Both, Syntax::Text, "made from the Service's",
         "The name of a new load balancer, or of a retained one to take over.";
-    INTERNAL "aws-load-balancer-internal" Both, Syntax::Text, "internet-facing",
+    SCHEME "aws-load-balancer-scheme" Neither Both, Syntax::Text, "the config's `scheme`",
+        "`internal` or `internet-facing`. It wins over `internal`.";
+    INTERNAL "aws-load-balancer-internal" Both Both, Syntax::Text, "internet-facing",
         "Any value but `false` makes a new load balancer internal.";
-    SUBNETS "aws-load-balancer-subnets" Both, Syntax::List, "discovered",
+    ADDRESS_TYPE "aws-load-balancer-ip-address-type" Neither Network, Syntax::Text, "by `spec.ipFamilies`",
+        "`ipv4` or `dualstack`. UDP on a dual-stack NLB needs Nodes with a primary IPv6 address.";
+    TARGET_TYPE "aws-load-balancer-nlb-target-type" Neither Network, Syntax::Text, "instance",
+        "Only `instance`. `ip` is refused.";
+    SUBNETS "aws-load-balancer-subnets" Both Both, Syntax::List, "discovered",
         "The subnets, by ID or `Name` tag, at most one in each zone.";
-    ALLOCATIONS "aws-load-balancer-eip-allocations" Network, Syntax::Exact("allocation IDs"), "none",
+    ALLOCATIONS "aws-load-balancer-eip-allocations" Network Network, Syntax::Exact("allocation IDs"), "none",
         "The Elastic IP addresses of a new NLB, one for each subnet: as listed, or else by zone name.";
-    PRIVATE_ADDRESSES "aws-load-balancer-private-ipv4-addresses" Network, Syntax::Exact("IPv4 addresses"), "none",
+    PRIVATE_ADDRESSES "aws-load-balancer-private-ipv4-addresses" Network Network, Syntax::Exact("IPv4 addresses"), "none",
         "The addresses of a new internal NLB, one for each subnet, in the same order.";
-    SOURCE_RANGES "load-balancer-source-ranges" Both, Syntax::List, "0.0.0.0/0",
+    SOURCE_RANGES "load-balancer-source-ranges" Both Both, Syntax::List, "0.0.0.0/0",
         "The clients' CIDRs, unless `spec.loadBalancerSourceRanges` gives them.";
-    NODE_LABELS "aws-load-balancer-target-node-labels" Both, Syntax::Pairs, "all Nodes",
+    PREFIX_LISTS "aws-load-balancer-security-group-prefix-lists" Neither Network, Syntax::List, "none",
+        "IDs of prefix lists that are let in beside the source ranges, or alone if none is given.";
+    NODE_RULES "aws-load-balancer-manage-backend-security-group-rules" Neither Network, Syntax::Bool,
+        "true; with `security-groups` false, unless adopted",
+        "Whether the Nodes' security groups are opened to the load balancer.";
+    NODE_LABELS "aws-load-balancer-target-node-labels" Both Both, Syntax::Pairs, "all Nodes",
         "Labels that a Node needs to be a backend. A key alone matches any value.";
-    TAGS "aws-load-balancer-additional-resource-tags" Both, Syntax::Pairs, "none",
+    TAGS "aws-load-balancer-additional-resource-tags" Both Both, Syntax::Pairs, "none",
         "Tags for the load balancer and all that is made for it.";
-    SECURITY_GROUPS "aws-load-balancer-security-groups" Both, Syntax::List, "a group of its own",
-        "IDs of security groups, whose rules are yours to keep. An NLB has groups only with `NLBSecurityGroupMode`.";
-    EXTRA_SECURITY_GROUPS "aws-load-balancer-extra-security-groups" Classic, Syntax::List, "none",
-        "IDs of further security groups to attach. An NLB refuses this.";
-    CERTIFICATE "aws-load-balancer-ssl-cert" Both, Syntax::Text, "no TLS",
-        "The ARN of an ACM or IAM certificate.";
-    TLS_PORTS "aws-load-balancer-ssl-ports" Both, Syntax::List, "all ports",
+    SECURITY_GROUPS "aws-load-balancer-security-groups" Both Both, Syntax::List, "a group of its own",
+        "IDs of security groups, whose rules are yours to keep. Under `aws` an NLB has groups only with `NLBSecurityGroupMode`.";
+    EXTRA_SECURITY_GROUPS "aws-load-balancer-extra-security-groups" Classic Classic, Syntax::List, "none",
+        "IDs of further security groups to attach. Under `aws` an NLB refuses this.";
+    CERTIFICATE "aws-load-balancer-ssl-cert" Both Both, Syntax::Text, "no TLS",
+        "The ARN of an ACM or IAM certificate. An NLB of `aws/v2` takes a list, whose first is the default.";
+    ALPN_POLICY "aws-load-balancer-alpn-policy" Neither Network, Syntax::Text, "None",
+        "`HTTP1Only`, `HTTP2Only`, `HTTP2Optional`, `HTTP2Preferred` or `None`, for the ports with TLS.";
+    TLS_PORTS "aws-load-balancer-ssl-ports" Both Both, Syntax::List, "all ports",
         "Numbers or names of the ports that use the certificate, with no spaces, or `*`.";
-    TLS_POLICY "aws-load-balancer-ssl-negotiation-policy" Both, Syntax::Text, "AWS's choice",
+    TLS_POLICY "aws-load-balancer-ssl-negotiation-policy" Both Both, Syntax::Text, "AWS's choice",
         "The name of one of AWS's predefined security policies.";
-    BACKEND_PROTOCOL "aws-load-balancer-backend-protocol" Both, Syntax::Text, "tcp",
+    BACKEND_PROTOCOL "aws-load-balancer-backend-protocol" Both Both, Syntax::Text, "tcp",
         "What the Pods speak: `tcp`, `ssl`, `http` or `https`. An NLB heeds only `ssl`.";
-    PROXY_PROTOCOL "aws-load-balancer-proxy-protocol" Classic, Syntax::Text, "off",
-        "`*` sends the PROXY protocol header to the Pods.";
-    LOG_ENABLED "aws-load-balancer-access-log-enabled" Both, Syntax::Bool, "false",
+    PROXY_PROTOCOL "aws-load-balancer-proxy-protocol" Classic Both, Syntax::Text, "off",
+        "`*` sends the PROXY protocol header to the Pods: version 1 from Classic, version 2 from an NLB.";
+    LOG_ENABLED "aws-load-balancer-access-log-enabled" Both Both, Syntax::Bool, "false",
         "Whether access logs are written.";
-    LOG_INTERVAL "aws-load-balancer-access-log-emit-interval" Classic, Syntax::Either(5, 60), "AWS's choice",
+    LOG_INTERVAL "aws-load-balancer-access-log-emit-interval" Classic Classic, Syntax::Either(5, 60), "AWS's choice",
         "Minutes between access logs.";
-    LOG_BUCKET "aws-load-balancer-access-log-s3-bucket-name" Both, Syntax::Text, "none",
+    LOG_BUCKET "aws-load-balancer-access-log-s3-bucket-name" Both Both, Syntax::Text, "none",
         "The S3 bucket for access logs.";
-    LOG_PREFIX "aws-load-balancer-access-log-s3-bucket-prefix" Both, Syntax::Text, "none",
+    LOG_PREFIX "aws-load-balancer-access-log-s3-bucket-prefix" Both Both, Syntax::Text, "none",
         "The prefix of the access logs in their bucket.";
-    DRAINING_ENABLED "aws-load-balancer-connection-draining-enabled" Classic, Syntax::Bool, "false",
+    DRAINING_ENABLED "aws-load-balancer-connection-draining-enabled" Classic Classic, Syntax::Bool, "false",
         "Whether connections to a leaving Node may finish.";
-    DRAINING_TIMEOUT "aws-load-balancer-connection-draining-timeout" Classic, Syntax::Range(1, 3600), "AWS's choice",
+    DRAINING_TIMEOUT "aws-load-balancer-connection-draining-timeout" Classic Classic, Syntax::Range(1, 3600), "AWS's choice",
         "Seconds that they have to do so.";
-    IDLE_TIMEOUT "aws-load-balancer-connection-idle-timeout" Classic, Syntax::Range(1, 4000), "60",
+    IDLE_TIMEOUT "aws-load-balancer-connection-idle-timeout" Classic Classic, Syntax::Range(1, 4000), "60",
         "Seconds after which an idle connection is closed.";
-    CROSS_ZONE "aws-load-balancer-cross-zone-load-balancing-enabled" Both, Syntax::Bool, "false",
+    CROSS_ZONE "aws-load-balancer-cross-zone-load-balancing-enabled" Both Both, Syntax::Bool, "false",
         "Whether each zone sends traffic to the Nodes of all zones.";
-    HEALTH_PROTOCOL "aws-load-balancer-healthcheck-protocol" Both, Syntax::Text, "[see below](#health-checks)",
+    HEALTH_PROTOCOL "aws-load-balancer-healthcheck-protocol" Both Both, Syntax::Text, "[see below](#health-checks)",
         "`TCP`, `HTTP` or `HTTPS`; on Classic also `SSL`.";
-    HEALTH_PORT "aws-load-balancer-healthcheck-port" Both, Syntax::Port, "[see below](#health-checks)",
+    HEALTH_PORT "aws-load-balancer-healthcheck-port" Both Both, Syntax::Port, "[see below](#health-checks)",
         "The port of the Node that is checked.";
-    HEALTH_PATH "aws-load-balancer-healthcheck-path" Both, Syntax::Text, "[see below](#health-checks)",
+    HEALTH_PATH "aws-load-balancer-healthcheck-path" Both Both, Syntax::Text, "[see below](#health-checks)",
         "The path of an HTTP or HTTPS check.";
-    HEALTH_INTERVAL "aws-load-balancer-healthcheck-interval" Both, Syntax::Range(5, 300), "Classic 10; NLB 30 or 10",
+    HEALTH_INTERVAL "aws-load-balancer-healthcheck-interval" Both Both, Syntax::Range(5, 300), "Classic 10; NLB 30 or 10",
         "Seconds between checks.";
-    HEALTH_TIMEOUT "aws-load-balancer-healthcheck-timeout" Classic, Syntax::Range(2, 60), "5",
-        "Seconds that a check may take, fewer than the interval.";
-    HEALTHY_THRESHOLD "aws-load-balancer-healthcheck-healthy-threshold" Both, Syntax::Range(2, 10), "Classic 2; NLB 3 or 2",
+    HEALTH_TIMEOUT "aws-load-balancer-healthcheck-timeout" Classic Both, Syntax::Range(2, 60), "Classic 5; NLB 10, for HTTP 6",
+        "Seconds that a check may take, fewer than the interval. An NLB takes up to 120, and the interval itself.";
+    SUCCESS_CODES "aws-load-balancer-healthcheck-success-codes" Neither Network, Syntax::Text, "200-399",
+        "The statuses that pass an HTTP or HTTPS check: a range, or a list with commas.";
+    HEALTHY_THRESHOLD "aws-load-balancer-healthcheck-healthy-threshold" Both Both, Syntax::Range(2, 10), "Classic 2; NLB 3 or 2",
         "Passed checks in a row after which a Node gets traffic.";
-    UNHEALTHY_THRESHOLD "aws-load-balancer-healthcheck-unhealthy-threshold" Both, Syntax::Range(2, 10), "Classic 6; NLB 3 or 2",
+    UNHEALTHY_THRESHOLD "aws-load-balancer-healthcheck-unhealthy-threshold" Both Both, Syntax::Range(2, 10), "Classic 6; NLB 3 or 2",
         "Failed checks in a row after which it gets none.";
-    TARGET_GROUP_ATTRIBUTES "aws-load-balancer-target-group-attributes" Network, Syntax::Pairs, "none",
-        "`preserve_client_ip.enabled` and `proxy_protocol_v2.enabled`, each `true` or `false`. Classic refuses this.";
+    TARGET_GROUP_ATTRIBUTES "aws-load-balancer-target-group-attributes" Network Network, Syntax::Pairs, "none",
+        "[Attributes](#attributes) of every target group. `aws` takes only `preserve_client_ip.enabled` and \
+         `proxy_protocol_v2.enabled`, and refuses this on Classic.";
+    PORT_GROUP_ATTRIBUTES "aws-load-balancer-target-group-attributes.<port>" Neither Network, Syntax::Pairs, "none",
+        "The same for one port, where it wins.";
+    ATTRIBUTES "aws-load-balancer-attributes" Neither Network, Syntax::Pairs, "none",
+        "[Attributes](#attributes) of the load balancer. An annotation for one attribute wins over this.";
+    LISTENER_ATTRIBUTES "aws-load-balancer-listener-attributes.<PROTOCOL>-<port>" Neither Network, Syntax::Pairs, "none",
+        "[Attributes](#attributes) of one listener, such as `TCP-80` or `TCP_UDP-53`.";
 }
+
+pub const NETWORK_HEALTH_TIMEOUT: Annotation = Annotation { syntax: Syntax::Range(2, 120), ..HEALTH_TIMEOUT };

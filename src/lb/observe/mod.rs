@@ -1,6 +1,7 @@
 //! Reads what a plan needs, and no more. It writes nothing.
 
 mod locate;
+mod backend_group;
 mod network;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -53,7 +54,7 @@ impl Account {
         nodes: Vec<Arc<Node>>,
         labels: &BTreeMap<String, String>,
     ) -> Result<Backends, AwsError> {
-        self.fleet.backends(&self.aws, &self.policy.cluster, nodes, labels).await
+        self.fleet.backends(&self.aws, &self.policy, nodes, labels).await
     }
 
     /// For [`super::plan::Situation::ensure`]. Nothing in it was read before `since`. `condemned` names the target
@@ -74,7 +75,7 @@ impl Account {
                 seen.groups = self.groups(identity, &[&identity.classic_group_name], &seen, backends).await?;
                 if seen.classic.is_some() {
                     seen.attributes = self.aws.classic_attributes(&identity.name).await?;
-                    if !spec.tags.is_empty() {
+                    if !identity.is_located && !spec.tags.is_empty() {
                         seen.tags = self.tags(self.aws.classic_tags(&identity.name)).await?;
                     }
                 }
@@ -85,9 +86,12 @@ impl Account {
                     seen.groups =
                         self.groups(identity, &[&identity.network_group_name], &seen, &Backends::default()).await?;
                 }
-                self.add_node_groups(&mut seen, backends).await?;
+                if identity.adopted {
+                    self.add_node_groups(&mut seen, backends).await?;
+                }
             }
         }
+        self.add_backend_group(&mut seen, identity, backends).await?;
         Ok(seen)
     }
 
@@ -111,8 +115,11 @@ impl Account {
         self.add_targets(&mut seen).await?;
         if with_groups && seen.classic.is_some() && self.policy.config.manage_node_rules {
             seen.groups = self.groups(identity, &[&identity.classic_group_name], &seen, backends).await?;
-        } else if with_groups && seen.network.is_some() {
+        } else if with_groups && seen.network.is_some() && identity.adopted {
             self.add_node_groups(&mut seen, backends).await?;
+        }
+        if with_groups {
+            self.add_backend_group(&mut seen, identity, backends).await?;
         }
         Ok(seen)
     }
@@ -136,7 +143,10 @@ impl Account {
             // EC2 has no filter for a rule's description.
             let first_name = names::opaque(&identity.origin);
             let has_our_rule = |group: &Group| group.has_rule_of(&identity.name) || group.has_rule_of(&first_name);
-            seen.groups.extend(by_id(self.aws.groups_of_vpc(&self.policy.cluster.vpc, has_our_rule).await?));
+            let matters = |group: &Group| has_our_rule(group) || self.bears_on_backend_group(group);
+            seen.groups.extend(by_id(self.aws.groups_of_vpc(&self.policy.cluster.vpc, matters).await?));
+        } else if self.policy.provider.shares_backend_group {
+            self.read_backend_group(&mut seen).await?;
         }
         if identity.needs_tag_proof && seen.classic.is_some() {
             seen.tags = self.tags(self.aws.classic_tags(&identity.name)).await?;
@@ -231,7 +241,8 @@ impl Account {
 
         let mut unseen = own_names.to_vec();
         unseen.retain(|name| groups.iter().all(|group| group.name != *name));
-        let own = self.aws.groups_by_name(&self.policy.cluster.vpc, &unseen).await?;
+        let mut own = self.aws.groups_by_name(&self.policy.cluster.vpc, &unseen).await?;
+        own.extend(self.own_groups_by_tag(identity, &[&groups, &own]).await?);
         sources.extend(own.iter().map(|own| own.id.clone()));
         groups.extend(own);
         let sources = Vec::from_iter(sources.iter().map(String::as_str));

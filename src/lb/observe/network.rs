@@ -6,7 +6,8 @@ use super::Account;
 use crate::aws::{AwsError, DESCRIBE_TARGET_GROUPS};
 use crate::lb::names::Names;
 use crate::lb::network::{State, TargetGroup};
-use crate::lb::policy::Identity;
+use crate::lb::plan::Applied;
+use crate::lb::policy::{Identity, UID_TAG};
 use crate::lb::seen::Seen;
 use crate::lb::spec::NetworkSpec;
 
@@ -20,10 +21,19 @@ impl Account {
             group.check_is_fixed = self.fixed_checks.lock().contains(&group.arn);
             seen.target_groups.insert(group.name.clone(), group);
         }
+        if self.policy.provider.owned_by_tags {
+            let parts =
+                network.listeners.values().map(|it| &it.arn).chain(seen.target_groups.values().map(|it| &it.arn));
+            let mut tags = self.aws.network_tags_by_arn(&Vec::from_iter(parts.chain([&network.arn]).cloned())).await?;
+            let mut of = |arn: &String| tags.remove(arn).unwrap_or_default();
+            network.tags = Some(of(&network.arn));
+            network.listeners.values_mut().for_each(|listener| listener.tags = of(&listener.arn));
+            seen.target_groups.values_mut().for_each(|group| group.tags = Some(of(&group.arn)));
+        }
         Ok(())
     }
 
-    pub(super) async fn add_targets(&self, seen: &mut Seen) -> Result<(), AwsError> {
+    pub(in crate::lb) async fn add_targets(&self, seen: &mut Seen) -> Result<(), AwsError> {
         for group in seen.target_groups.values_mut() {
             group.targets = self.aws.targets(group).await?;
         }
@@ -46,10 +56,16 @@ impl Account {
             .forwards
             .iter()
             .filter(|it| !seen.group_behind(it.listener.port).is_some_and(|group| it.can_use(group)));
-        let names = unserved.map(|forward| &forward.group_name).chain(condemned).collect();
+        let (recorded, is_served) = (seen.applied(), unserved.clone().next().is_none());
+        let names =
+            unserved.map(|forward| &forward.group_name).chain(condemned).chain(&recorded.target_groups).collect();
         self.add_named(seen, names).await?;
         self.add_targets(seen).await?;
-        if wished.forwards.iter().any(|forward| !forward.attributes.is_empty()) {
+        let applies_every_edit = self.policy.provider.applies_every_edit;
+        if applies_every_edit {
+            self.add_listener_details(seen, wished, &recorded).await?;
+        }
+        if (applies_every_edit && !is_served) || wished.forwards.iter().any(|it| it.minds_group_attributes(&recorded)) {
             for group in seen.target_groups.values_mut() {
                 group.attributes = self.aws.target_group_attributes(&group.arn).await?;
             }
@@ -57,10 +73,34 @@ impl Account {
         Ok(())
     }
 
+    async fn add_listener_details(
+        &self,
+        seen: &mut Seen,
+        wished: &NetworkSpec,
+        recorded: &Applied,
+    ) -> Result<(), AwsError> {
+        let Some(network) = &mut seen.network else { return Ok(()) };
+        for forward in &wished.forwards {
+            let Some(seen) = network.listeners.get_mut(&forward.listener.port) else { continue };
+            if seen.listener.certificate.is_some() {
+                seen.more_certificates = self.aws.listener_certificates(&seen.arn).await?;
+            }
+            if seen.listener.protocol.has_plain_tcp() && forward.minds_listener_attributes(recorded) {
+                seen.attributes = self.aws.listener_attributes(&seen.arn).await?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn add_named(&self, seen: &mut Seen, names: BTreeSet<&String>) -> Result<(), AwsError> {
         for name in names {
-            if !seen.target_groups.contains_key(name) {
-                seen.target_groups.extend(self.aws.target_group_named(name).await?.map(|group| (name.clone(), group)));
+            if !seen.target_groups.contains_key(name)
+                && let Some(mut group) = self.aws.target_group_named(name).await?
+            {
+                if self.policy.provider.owned_by_tags {
+                    group.tags = Some(self.aws.network_tags(&group.arn).await?);
+                }
+                seen.target_groups.insert(name.clone(), group);
             }
         }
         Ok(())
@@ -70,9 +110,16 @@ impl Account {
     pub(super) async fn add_strays(&self, seen: &mut Seen, identity: &Identity) -> Result<(), AwsError> {
         let (prefix, vpc) = (Names::of(&identity.service).prefix(), &self.policy.cluster.vpc);
         let listing = self.if_allowed(DESCRIBE_TARGET_GROUPS, self.aws.target_groups_starting(&prefix, vpc)).await?;
-        for group in listing.into_iter().flatten() {
+        for mut group in listing.into_iter().flatten() {
+            // It may still show the deleted load balancer, whose name nothing tells any more.
+            if identity.is_located && identity.found.is_none() && !group.balancers.is_empty() {
+                let tags = self.tags(self.aws.network_tags(&group.arn)).await?;
+                if tags.is_some_and(|tags| tags.get(UID_TAG) == Some(&identity.uid)) {
+                    group.balancers.clear();
+                }
+            }
             let is_stray = !seen.target_groups.contains_key(&group.name) && !group.serves_other_than(&identity.name);
-            if is_stray && self.is_of_service(&group, identity).await? {
+            if is_stray && self.is_of_service(&mut group, seen, identity).await? {
                 seen.target_groups.insert(group.name.clone(), group);
             }
         }
@@ -80,7 +127,11 @@ impl Account {
     }
 
     /// The in-tree provider tagged a target group with a second call, which may never have come.
-    async fn is_of_service(&self, group: &TargetGroup, identity: &Identity) -> Result<bool, AwsError> {
+    async fn is_of_service(&self, group: &mut TargetGroup, seen: &Seen, identity: &Identity) -> Result<bool, AwsError> {
+        if self.policy.provider.owned_by_tags {
+            group.tags = Some(self.aws.network_tags(&group.arn).await?);
+            return Ok(seen.tags_prove(group, identity, &self.policy));
+        }
         Ok(match self.tags(self.aws.network_tags(&group.arn)).await?.filter(|tags| !tags.is_empty()) {
             Some(tags) => self.policy.proves_ownership(identity, &tags),
             None => Names::of(&identity.service).include(&self.policy.cluster.id, group),

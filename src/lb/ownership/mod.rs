@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::annotations::{self, Reader};
 use super::fault::{Fault, Reason};
 use super::names::{self, Names};
-use super::plan::Applied;
 use super::policy::{Identity, Kind, Policy, SERVICE_TAG, UID_TAG};
 use crate::cluster::{CLUSTER_TAG_PREFIX, Tags};
 use crate::k8s::service::{DELETION_POLICY, Service, Wish};
@@ -127,7 +126,6 @@ impl Policy {
             name: found.name.clone(),
             kind: found.kind,
             adopted: found.tag(ADOPTED_TAG).is_some() || (is_untouched && found.name == names::opaque(&service.uid)),
-            applied: found.tags.as_ref().map(Applied::from_tags).unwrap_or_default(),
             needs_tag_proof: false,
             is_located: true,
             found: Some(found.clone()),
@@ -140,6 +138,23 @@ impl Policy {
         let identity = self.identity(service);
         let rival = others.iter().find(|it| it.name.eq_ignore_ascii_case(&identity.name)).cloned();
         Identity { is_located: true, rival, ..identity }
+    }
+
+    /// `aws` goes by the name again, unless it has located a load balancer that `aws/v2` made.
+    pub fn in_effect(&self, service: &Service, located: Identity) -> Identity {
+        let is_v2s = !located.adopted && located.owned().is_some();
+        if self.provider.owned_by_tags || is_v2s { located } else { self.identity(service) }
+    }
+
+    /// The warning of `aws` about a load balancer that it cannot keep in step.
+    pub fn beyond_us(&self, identity: &Identity) -> Option<Fault> {
+        (identity.is_located && !self.provider.owned_by_tags).then(|| {
+            Fault::new(format!(
+                "load balancer {} was made by aws/v2, so it follows the Nodes but no edit: run with \
+                 --cloud-provider=aws/v2, or make the Service anew",
+                identity.name
+            ))
+        })
     }
 
     /// What is wrong with the kind, the name and the deletion policy that a Service asks for.

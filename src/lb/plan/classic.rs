@@ -50,7 +50,8 @@ impl Planner<'_> {
         self.update_listeners(&wished.listeners, classic);
         let mut tags = spec.tags.clone();
         tags.retain(|key, value| self.seen.tags.as_ref().is_none_or(|seen| seen.get(key) != Some(value)));
-        if !tags.is_empty() {
+        // Otherwise the tags of all parts are planned together.
+        if !tags.is_empty() && !self.policy.provider.applies_every_edit {
             self.on_classic(ClassicStep::AddTags(tags));
         }
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::Planner;
+use crate::lb::fault::{Fault, Reason};
 use crate::lb::group::{Group, GroupRef, Rule, Rules, Source, Traffic};
 use crate::lb::names::{self, CLIENT_RULE, MTU_RULE};
 use crate::lb::network::{Mapping, Protocol};
@@ -17,13 +18,23 @@ const RULES_PER_GROUP: usize = 60;
 
 impl Planner<'_> {
     pub(super) fn open_nodes_to_clients(&mut self, spec: &Spec, wished: &NetworkSpec, subnets: &[Mapping]) {
-        if !self.policy.config.manage_node_rules {
+        if !spec.manages_node_rules || self.shares_node_rules() {
             return;
         }
+        self.check_ipv6_clients(spec);
         let (client, health) = (names::client_rule(&self.identity.name), names::health_rule(&self.identity.name));
         let traffic = wished.forwards.iter().flat_map(|it| it.node_protocol.traffic(it.node_port));
-        let mut rules = Rule::for_each(traffic, &spec.source_ranges, Some(&client));
-        let clients_cover_checks = spec.source_ranges == [IpNet::default()].into()
+        // IPv6 clients arrive from the NLB's own IPv4 addresses.
+        let mut ranges: BTreeSet<_> = spec.source_ranges.iter().copied().filter(|it| it.addr().is_ipv4()).collect();
+        if ranges.len() < spec.source_ranges.len() && spec.dual_stack && !ranges.contains(&IpNet::default()) {
+            ranges.extend(self.ranges_of(subnets));
+        }
+        let mut rules = Rule::for_each(traffic.clone(), &ranges, Some(&client));
+        for list in &spec.prefix_lists {
+            let rule = |traffic| Rule { traffic, source: Source::PrefixList(list.clone()) };
+            rules.extend(traffic.clone().chain([Traffic::path_mtu()]).map(|it| (rule(it), Some(client.clone()))));
+        }
+        let clients_cover_checks = ranges == [IpNet::default()].into()
             && wished.forwards.iter().all(|it| it.node_protocol != Protocol::Udp)
             && BTreeSet::from_iter(wished.forwards.iter().map(|it| it.health_port()))
                 == wished.forwards.iter().map(|it| it.node_port).collect();
@@ -44,6 +55,16 @@ impl Planner<'_> {
         }
     }
 
+    /// The Nodes cannot tell IPv6 clients apart, so only a group of the NLB's own can keep any out.
+    fn check_ipv6_clients(&mut self, spec: &Spec) {
+        let admits_all = spec.source_ranges.iter().any(|range| range.prefix_len() == 0 && range.addr().is_ipv6());
+        if spec.dual_stack && !admits_all && self.seen.network.as_ref().is_some_and(|it| it.groups.is_empty()) {
+            let text = "the NLB was made without a security group, so source ranges cannot keep IPv6 clients out: add \
+                        ::/0 to them, keep it to IPv4, or make the Service anew";
+            self.plan.faults.push(Fault::new(text).because(Reason::ReplacementRequired));
+        }
+    }
+
     fn ranges_of(&mut self, subnets: &[Mapping]) -> BTreeSet<IpNet> {
         let mut ranges = BTreeSet::new();
         for Mapping { subnet, .. } in subnets {
@@ -59,6 +80,9 @@ impl Planner<'_> {
 
     /// With no wish to go by, the groups of new Nodes get the rules that the others have.
     pub(super) fn spread_client_rules(&mut self) {
+        if self.shares_node_rules() {
+            return;
+        }
         let all = self.seen.groups.values().flat_map(|group| &group.rules);
         let ours = all.filter(|(_, text)| names::is_rule_of(&self.identity.name, text));
         let rules: Rules = ours.map(|(rule, text)| (rule.clone(), text.clone())).collect();

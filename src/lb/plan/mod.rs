@@ -2,10 +2,18 @@
 //!
 //! Steps are ordered so that the process may die after any one: whatever is left to do can be found again from AWS.
 
+mod backend_group;
+#[cfg(test)]
+mod backend_group_tests;
+mod applied;
 mod classic;
 mod client_rules;
 mod deletion;
+#[cfg(test)]
+mod drift_properties;
+mod fixed;
 mod forwards;
+mod listeners;
 mod network;
 #[cfg(test)]
 mod network_tests;
@@ -13,26 +21,37 @@ mod node_rules;
 mod own_group;
 mod peers;
 #[cfg(test)]
+mod placement_tests;
+#[cfg(test)]
 mod properties;
+mod quota;
+mod retention;
+#[cfg(test)]
+mod settings_tests;
 mod subnets;
 mod tags;
+mod target_proof;
 #[cfg(test)]
 mod tests;
+mod zones;
 
 use std::collections::BTreeSet;
 use std::fmt;
 
+pub use self::applied::Applied;
 pub use self::peers::{Peers, Reliance};
-pub use self::tags::Applied;
 use super::annotations;
+use super::backend_group::{Claim, is_backend_rule};
 use super::backends::Backends;
 use super::fault::Fault;
 use super::group::{GroupRef, Source};
 use super::policy::{Identity, Policy};
 use super::seen::Seen;
-use super::spec::{Balancer, Spec};
+use super::spec::{Balancer, Spec, needs_replacement};
 use super::step::{ClassicStep, GroupStep, Handle, NetworkStep, Step, TargetStep, scheme};
 use crate::cluster::Tags;
+use crate::k8s::service::Service;
+use crate::machine::InstanceId;
 
 /// How the hostname of a Classic load balancer ends in the commercial regions.
 const CLASSIC_SUFFIX: &str = ".elb.amazonaws.com";
@@ -45,6 +64,8 @@ pub struct Plan {
     /// What is being ignored or left behind.
     pub warnings: Vec<Fault>,
     pub relies_on: Reliance,
+    /// `None` if the plan has not looked at the backend group.
+    pub claim: Option<Claim>,
 }
 
 impl Plan {
@@ -61,7 +82,7 @@ impl Plan {
     pub fn releases_shared_rule(&self, own: Option<&str>) -> bool {
         let is_shared = |source: &Source| matches!(source, Source::Group(group) if group.id() != own);
         self.steps.iter().any(|step| {
-            matches!(step, Step::Group(GroupStep::Revoke { rules, .. }) if rules.keys().any(|it| is_shared(&it.source)))
+            matches!(step, Step::Group(GroupStep::Revoke { rules, .. }) if rules.iter().any(|(it, text)| is_shared(&it.source) && !is_backend_rule(text)))
         })
     }
 }
@@ -86,6 +107,13 @@ pub enum Occasion {
     Routine,
 }
 
+impl Occasion {
+    /// For the first look at a Service.
+    pub fn of(service: &Service) -> Self {
+        if service.has_finalizer || service.hostname.is_some() { Self::Takeover } else { Self::Routine }
+    }
+}
+
 /// What every plan starts from.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
@@ -98,9 +126,17 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     /// Makes AWS match the wish, or refuses it whole.
     pub fn ensure(self, spec: &Spec, occasion: Occasion) -> Plan {
+        let settled = self.policy.provider.applies_every_edit.then(|| spec.settled(self.seen, self.policy));
+        // Then nothing is held back, and the load balancer's record tells what an edit has removed.
+        let (spec, occasion) = settled.as_ref().map_or((spec, occasion), |spec| (spec, Occasion::Routine));
         let mut planner = Planner::new(self, &spec.identity);
         planner.plan.warnings.clone_from(&spec.warnings);
         planner.ensure(spec, occasion);
+        if settled.is_some() {
+            planner.keep_tags(spec);
+        }
+        planner.make_room_first();
+        planner.tidy_backend_group();
         let mut plan = planner.plan;
         if !plan.faults.is_empty() {
             plan.steps.clear();
@@ -112,13 +148,16 @@ impl Situation<'_> {
     /// rules are left alone.
     pub fn follow_nodes(self, identity: &Identity) -> Plan {
         let mut planner = Planner::new(self, identity);
+        planner.spread_backend_rules();
         if self.seen.classic.is_some() {
             match planner.attached_primary().filter(|_| !self.seen.groups.is_empty()) {
                 Some(primary) => planner.route_to_backends(&primary),
                 None => planner.register_backends(),
             }
         } else if self.seen.network.is_some() {
+            planner.choose_targets(self.seen.target_groups.len());
             planner.register_all_targets();
+            planner.make_room_first();
             if !self.seen.groups.is_empty() {
                 planner.spread_client_rules();
             }
@@ -130,6 +169,7 @@ impl Situation<'_> {
     pub fn delete(self, identity: &Identity) -> Plan {
         let mut planner = Planner::new(self, identity);
         planner.delete();
+        planner.tidy_backend_group();
         planner.plan
     }
 }
@@ -142,6 +182,10 @@ struct Planner<'a> {
     identity: &'a Identity,
     /// That of the kind of load balancer in hand.
     own_group_name: &'a str,
+    /// Those that the load balancer is in once the plan has been applied.
+    zones: BTreeSet<String>,
+    /// The instances that an NLB gets, if not all fit.
+    subset: Option<BTreeSet<InstanceId>>,
     plan: Plan,
 }
 
@@ -154,6 +198,8 @@ impl<'a> Planner<'a> {
             peers,
             identity,
             own_group_name: &identity.classic_group_name,
+            zones: seen.network.as_ref().map(|network| network.zones.clone()).unwrap_or_default(),
+            subset: None,
             plan: Plan::default(),
         }
     }
@@ -189,7 +235,15 @@ impl<'a> Planner<'a> {
     }
 
     fn tell_if_scheme_differs(&mut self, spec: &Spec, internal: bool) {
-        if internal != spec.internal {
+        if internal != spec.internal && self.policy.provider.applies_every_edit {
+            self.plan.faults.push(needs_replacement(format!(
+                "the Service asks for an {} load balancer, but AWS cannot change the scheme: set {} to {}, or make the \
+                 Service anew",
+                scheme(spec.internal),
+                annotations::SCHEME.key,
+                scheme(internal),
+            )));
+        } else if internal != spec.internal {
             self.warn(format!(
                 "the load balancer stays {}, since AWS cannot change that: restore {}, or make the Service anew",
                 scheme(internal),

@@ -18,12 +18,14 @@ impl Planner<'_> {
             self.judge_state(network);
             self.tell_what_is_fixed(spec, wished, network, &mappings);
             self.hold_if_closed_to_tls(spec, wished, network, occasion);
+            self.move_network(network, &mappings);
         }
         let groups = self.network_groups(spec, wished);
         match (network, &groups) {
             (None, _) => self.on_network(NetworkStep::Create {
                 internal: spec.internal,
                 dual_stack: wished.dual_stack,
+                source_nat: wished.needs_source_nat(),
                 subnets: mappings.clone(),
                 groups: groups.clone().unwrap_or_default(),
                 tags: self.tags_for_new(spec),
@@ -36,9 +38,11 @@ impl Planner<'_> {
             }
             (Some(_), None) => {}
         }
+        self.choose_targets(wished.forwards.len());
         let in_use = self.forward_all(spec, wished);
         self.set_network_attributes(wished);
-        self.open_nodes_to_clients(spec, wished, network.map_or(&mappings, |network| &network.subnets));
+        let subnets = network.map_or(mappings, |network| self.subnets_by_now(network));
+        self.open_nodes_to_clients(spec, wished, &subnets);
         // Last, since AWS holds on to these for a while, and waiting for that must hold up nothing.
         self.delete_target_groups(&in_use);
         if groups.is_some() && !spec.given_groups.is_empty() {
@@ -79,6 +83,9 @@ impl Planner<'_> {
 
     fn tell_what_is_fixed(&mut self, spec: &Spec, wished: &NetworkSpec, network: &Network, mappings: &[Mapping]) {
         self.tell_if_scheme_differs(spec, network.internal);
+        if self.policy.provider.applies_every_edit {
+            return self.refuse_what_is_fixed(wished, network, mappings);
+        }
         fn set<'a>(items: impl IntoIterator<Item = &'a String>) -> BTreeSet<&'a String> {
             items.into_iter().collect()
         }

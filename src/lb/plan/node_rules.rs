@@ -1,9 +1,11 @@
-//! The rules that let a Classic load balancer reach the Nodes.
+//! Which of the Nodes' security groups take rules, and the rules of a Classic load balancer without the backend group.
 
 use std::collections::BTreeSet;
 
 use super::Planner;
+use crate::lb::backend_group::is_backend_rule;
 use crate::lb::group::{Group, GroupRef, Rule};
+use crate::lb::names;
 use crate::lb::step::{GroupStep, list};
 
 impl<'a> Planner<'a> {
@@ -14,7 +16,7 @@ impl<'a> Planner<'a> {
         let is_tagged = |group: &GroupRef| group.id().is_none_or(|id| self.is_cluster_group(id));
         let is_in_use = |group: &GroupRef| {
             let rule = Rule::everything_from(group);
-            !self.is_backend_group(group) && self.seen.groups.values().any(|holder| holder.rules.contains_key(&rule))
+            !self.is_node_group(group) && self.seen.groups.values().any(|holder| holder.rules.contains_key(&rule))
         };
         let attached = self.seen.attached_groups();
         let is_attached = |group: &GroupRef| group.id().is_some_and(|id| attached.contains(id));
@@ -38,7 +40,7 @@ impl<'a> Planner<'a> {
 
     /// Opens the backends' groups to `source`. Gives those groups, if they are known for every backend.
     pub(super) fn open_nodes_to(&mut self, source: &GroupRef) -> Option<Vec<&'a Group>> {
-        if !self.policy.config.manage_node_rules {
+        if !self.policy.config.manage_node_rules || self.shares_node_rules() {
             return None;
         }
         let (node_groups, complete) = self.node_groups();
@@ -71,7 +73,8 @@ impl<'a> Planner<'a> {
         let peer_needs_it =
             self.peers.primary.contains(id) || (self.peers.secondary.contains(id) && self.is_cluster_group(id));
         // A rule from a group of the Nodes also carries the traffic between them.
-        if peer_needs_it || self.is_backend_group(source) {
+        let is_users = self.shares_node_rules() && !self.is_own_group(source);
+        if peer_needs_it || is_users || self.is_node_group(source) {
             return;
         }
         let (ours, is_own) = (Rule::everything_from(source), self.is_own_group(source));
@@ -86,15 +89,22 @@ impl<'a> Planner<'a> {
     /// The group of each backend that takes the rule, and whether that is known for every backend.
     pub(super) fn node_groups(&mut self) -> (Vec<&'a Group>, bool) {
         let (seen, backends) = (self.seen, self.backends);
+        let configured = &self.policy.config.node_security_groups;
+        if self.shares_node_rules() && !configured.is_empty() {
+            return self.configured_groups(configured);
+        }
         let mut complete = !backends.groups_are_partial;
         let mut chosen = BTreeSet::new();
         for (groups, instance) in &backends.group_sets {
             let tagged: Vec<_> = groups.iter().filter(|id| self.is_cluster_group(id)).collect();
+            let can_choose = self.policy.provider.shares_backend_group
+                && (!tagged.is_empty() || groups.iter().any(|id| configured.contains(id)));
             let candidates = if tagged.is_empty() { groups.iter().collect() } else { tagged };
             complete &= groups.iter().all(|id| seen.groups.contains_key(id));
             match candidates[..] {
                 [] => {}
                 [id] => drop(chosen.insert(id)),
+                _ if can_choose => chosen.extend(self.choose_among(&candidates)),
                 _ => {
                     complete = false;
                     self.refuse(format!(
@@ -109,6 +119,40 @@ impl<'a> Planner<'a> {
         (chosen.into_iter().filter_map(|id| seen.groups.get(id)).collect(), complete)
     }
 
+    fn configured_groups(&mut self, ids: &[String]) -> (Vec<&'a Group>, bool) {
+        let (seen, ids) = (self.seen, BTreeSet::from_iter(ids));
+        let (found, missing): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| seen.groups.contains_key(*id));
+        for id in &missing {
+            self.refuse(format!(
+                "security group {id:?} does not exist: correct nodeSecurityGroups in the cloud config"
+            ));
+        }
+        (found.into_iter().filter_map(|id| seen.groups.get(id)).collect(), missing.is_empty())
+    }
+
+    /// One that has load balancers' rules keeps taking them, so that tagging another group moves nothing.
+    fn choose_among<'g>(&mut self, candidates: &[&'g String]) -> Option<&'g String> {
+        let attached = self.seen.attached_groups();
+        let is_ours = |(rule, text): (&Rule, &Option<String>)| match self.shares_node_rules() {
+            true => is_backend_rule(text),
+            false => {
+                names::is_rule_of(&self.identity.name, text)
+                    || attached.iter().any(|id| *rule == Rule::everything_from(&GroupRef::Id(id.clone())))
+            }
+        };
+        let has_rules = |id: &String| self.seen.groups.get(id).is_some_and(|group| group.rules.iter().any(is_ours));
+        let configured = &self.policy.config.node_security_groups;
+        let choice = *candidates.iter().min_by_key(|id| (!has_rules(id), !configured.contains(id), **id))?;
+        if !configured.contains(choice) {
+            self.warn(format!(
+                "Nodes have the security groups {}, all tagged for the cluster, and {choice} takes the load \
+                 balancers' rules: tag only one, or set nodeSecurityGroups in the cloud config",
+                list(candidates)
+            ));
+        }
+        Some(choice)
+    }
+
     /// The rules of `ElbSecurityGroup` are the operator's, even where Nodes have that group too.
     pub(super) fn may_change_rules_of(&self, group: &Group) -> bool {
         self.policy.config.manage_node_rules && self.policy.config.elb_security_group.as_ref() != Some(&group.id)
@@ -118,7 +162,7 @@ impl<'a> Planner<'a> {
         self.own_group().is_some_and(|own| group.id() == Some(&own.id))
     }
 
-    fn is_backend_group(&self, group: &GroupRef) -> bool {
+    fn is_node_group(&self, group: &GroupRef) -> bool {
         self.backends.group_ids().any(|id| group.id() == Some(id))
     }
 }

@@ -1,22 +1,33 @@
 //! The security groups of a load balancer: the one that is made for it, and those that the user names.
 
+use ipnet::IpNet;
+
 use super::Planner;
 use crate::cluster::Tags;
+use crate::lb::backend_group::has_backend_role;
 use crate::lb::group::{Group, GroupRef, Rule, Rules, Source, Traffic};
+use crate::lb::policy::{SERVICE_TAG, UID_TAG};
 use crate::lb::spec::{Balancer, Spec};
-use crate::lb::step::{ClassicStep, GroupStep};
+use crate::lb::step::{ClassicStep, GroupStep, Step};
 
 /// What AWS lets one load balancer have.
 const MOST_GROUPS: usize = 5;
+/// Tells our rules for IPv6 ranges and prefix lists from those that users have added.
+const SOURCE_RULE: &str = "aws-ccm/source";
 
 impl<'a> Planner<'a> {
-    /// Its name holds the Service's UID, which proves that it was made for this Service.
+    /// The UID of the Service proves that it is, in its name or in a tag.
     pub(super) fn own_group(&self) -> Option<&'a Group> {
-        self.seen.group_named(self.own_group_name)
+        let is_tagged = |group: &&Group| {
+            group.tags.get(UID_TAG) == Some(&self.identity.uid) && self.policy.cluster.includes(&group.tags)
+        };
+        self.seen.group_named(self.own_group_name).or_else(|| self.seen.groups.values().find(is_tagged))
     }
 
     /// The groups to attach, in order of rank, with the steps that make the own group ready.
     pub(super) fn wished_groups(&mut self, spec: &Spec) -> Vec<GroupRef> {
+        // First, since Services that race to make it should lose before they have done anything else.
+        let backend = self.join_backend_group(spec);
         let mut groups = Vec::new();
         if spec.given_groups.is_empty() {
             groups.push(self.open_own_group(spec));
@@ -33,8 +44,10 @@ impl<'a> Planner<'a> {
                      the cloud config"
                 ));
             }
+            self.refuse_if_reserved(id, attached.contains(id));
             groups.push(group);
         }
+        groups.extend(backend.filter(|backend| !groups.contains(backend)));
         if groups.len() > MOST_GROUPS {
             self.refuse(format!(
                 "the load balancer would have {} security groups: keep to {MOST_GROUPS}",
@@ -42,6 +55,20 @@ impl<'a> Planner<'a> {
             ));
         }
         groups
+    }
+
+    /// To carry the backend group is to reach every node port, and to carry a Service's own keeps that from going.
+    fn refuse_if_reserved(&mut self, id: &str, is_attached: bool) {
+        let Some(group) = self.seen.groups.get(id) else { return };
+        let owner = group.tags.get(SERVICE_TAG).filter(|_| group.tags.contains_key(UID_TAG));
+        let what = match owner {
+            _ if has_backend_role(&group.tags) => "the backend group of a cluster".to_owned(),
+            Some(owner) if self.policy.provider.owned_by_tags && !(self.identity.adopted && is_attached) => {
+                format!("made for the load balancer of {owner:?}")
+            }
+            _ => return,
+        };
+        self.refuse(format!("security group {id} is {what}: name a group of your own in the Service's annotations"));
     }
 
     fn open_own_group(&mut self, spec: &Spec) -> GroupRef {
@@ -60,7 +87,11 @@ impl<'a> Planner<'a> {
                     }
                     Balancer::Network(_) => "[k8s] Managed SecurityGroup for LoadBalancer".into(),
                 };
-                let tags = spec.tags.clone().into_iter().chain(self.policy.cluster.tags()).collect();
+                let proof = match self.policy.provider.owned_by_tags {
+                    true => self.policy.ownership_tags(self.identity),
+                    false => self.policy.cluster.tags(),
+                };
+                let tags = spec.tags.clone().into_iter().chain(proof).collect();
                 self.on_group(GroupStep::Create { name: name.clone(), description, tags });
                 GroupRef::New { name }
             }
@@ -87,15 +118,19 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// IPv6 ranges and prefix lists on a wished port stay, since upstream keeps them and users rely on that.
+    /// In a group that upstream may have made, IPv6 ranges and prefix lists that others put on a wished port stay,
+    /// since upstream keeps them and users rely on that.
     fn revoke_unwished_sources(&mut self, spec: &Spec) {
         let Some(own) = self.own_group() else { return };
         let wished = client_rules(spec);
-        let is_tolerated = |rule: &Rule| {
-            matches!(rule.source, Source::Range(ipnet::IpNet::V6(_)) | Source::PrefixList(_))
+        let adopted = self.identity.adopted;
+        let is_tolerated = |rule: &Rule, text: &Option<String>| {
+            adopted
+                && text.as_deref() != Some(SOURCE_RULE)
+                && matches!(rule.source, Source::Range(IpNet::V6(_)) | Source::PrefixList(_))
                 && wished.keys().any(|it| it.traffic == rule.traffic)
         };
-        self.revoke(own, |rule, _| !wished.contains_key(rule) && !is_tolerated(rule));
+        self.revoke(own, |rule, text| !wished.contains_key(rule) && !is_tolerated(rule, text));
     }
 
     pub(super) fn authorize(&mut self, group: &GroupRef, rules: Rules) {
@@ -137,10 +172,14 @@ impl<'a> Planner<'a> {
 
     pub(super) fn delete_own_group(&mut self) {
         let Some(own) = self.own_group() else { return };
-        if self.identity.named_groups().any(|id| *id == own.id) {
+        let deletion = Step::Group(GroupStep::Delete { id: own.id.clone() });
+        // Any other cannot have been attached by an annotation, as that is refused.
+        let may_be_lent = self.identity.adopted || !own.tags.contains_key(UID_TAG);
+        if self.plan.steps.contains(&deletion) || (may_be_lent && self.identity.named_groups().any(|id| *id == own.id))
+        {
             return;
         }
-        if self.peers.attached.contains(&own.id) {
+        if may_be_lent && self.peers.attached.contains(&own.id) {
             return self.warn(format!("security group {} stays, since another Service uses it", own.id));
         }
         // EC2 deletes no group that a rule names. The rules of a Classic load balancer's group have been dealt with already.
@@ -161,10 +200,22 @@ impl<'a> Planner<'a> {
                 ));
             }
         }
-        self.on_group(GroupStep::Delete { id: own.id.clone() });
+        self.plan.steps.push(deletion);
     }
 }
 
 fn client_rules(spec: &Spec) -> Rules {
-    Rule::for_each(spec.fronts.iter().cloned().chain([Traffic::path_mtu()]), &spec.source_ranges, None)
+    let ranges = spec.source_ranges.iter().copied().map(Source::Range);
+    let mut rules = Rules::new();
+    for source in ranges.chain(spec.prefix_lists.iter().cloned().map(Source::PrefixList)) {
+        let (may_be_v4, may_be_v6) = match source {
+            Source::Range(range) => (range.addr().is_ipv4(), range.addr().is_ipv6()),
+            _ => (true, spec.dual_stack),
+        };
+        let mtu = [may_be_v4.then(Traffic::path_mtu), may_be_v6.then(Traffic::path_mtu_v6)].into_iter().flatten();
+        let text = (!matches!(source, Source::Range(IpNet::V4(_)))).then(|| SOURCE_RULE.to_owned());
+        let kinds = spec.fronts.iter().cloned().chain(mtu);
+        rules.extend(kinds.map(|traffic| (Rule { traffic, source: source.clone() }, text.clone())));
+    }
+    rules
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::CLASSIC_SUFFIX;
+use crate::lb::backend_group::Need;
 use crate::lb::group::{Rule, Rules, Traffic};
 use crate::lb::names;
 use crate::lb::policy::{Identity, Kind};
@@ -21,6 +22,9 @@ pub struct Peers {
     pub reliances: Vec<Arc<Reliance>>,
     /// The health check ports of NLBs whose needs are not known yet, each with the name of one such NLB.
     pub health_ports: BTreeMap<u16, String>,
+    pub backend_needs: Vec<Arc<Need>>,
+    /// Some load balancer has not been looked at yet, and may need any rule from the backend group.
+    pub has_unknown_needs: bool,
 }
 
 impl Peers {

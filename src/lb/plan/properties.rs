@@ -9,9 +9,9 @@ use crate::k8s::service::Service;
 use crate::lb::backends::Backends;
 use crate::lb::fixtures::{self, CERTIFICATE, World, backends, nlb_with, ports, service_with};
 use crate::lb::group::{GroupRef, Rule, Source};
-use crate::lb::spec::{Balancer, Spec};
+use crate::lb::spec::Balancer;
 
-const CHOICES: &[(&str, &[&str])] = &[
+pub(super) const CHOICES: &[(&str, &[&str])] = &[
     ("subnets", &["subnet-a1,subnet-b1", "subnet-a2,subnet-b2", "subnet-c1,subnet-a2", "subnet-c1"]),
     // No group is first in one choice and later in another: the rule for a later group may be the user's, so it stays.
     ("security-groups", &["sg-given", "sg-tagged", "sg-given,sg-extra"]),
@@ -47,16 +47,16 @@ const NETWORK_CHOICES: &[(&str, &[&str])] = &[
     ("internal", &["true"]),
 ];
 
-type Choices = &'static [(&'static str, &'static [&'static str])];
+pub(super) type Choices = &'static [(&'static str, &'static [&'static str])];
 
-fn annotations(choices: Choices) -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
+pub(super) fn annotations(choices: Choices) -> impl Strategy<Value = Vec<(&'static str, &'static str)>> {
     let choose = |(name, values): &'static (&str, &[&str])| {
         proptest::option::weighted(0.4, select(*values).prop_map(move |value| (*name, value)))
     };
     Vec::from_iter(choices.iter().map(choose)).prop_map(|chosen| chosen.into_iter().flatten().collect())
 }
 
-fn port_lists() -> impl Strategy<Value = serde_json::Value> {
+pub(super) fn port_lists() -> impl Strategy<Value = serde_json::Value> {
     (subsequence(vec![80, 443, 8080], 1..=3).prop_shuffle(), 0..2u16)
         .prop_map(|(fronts, shift)| ports(&Vec::from_iter(fronts.into_iter().zip(30000 + shift..))))
 }
@@ -101,7 +101,7 @@ fn nlb_serves(world: &World, service: &Service) -> bool {
     })
 }
 
-fn fleets() -> impl Strategy<Value = Backends> {
+pub(super) fn fleets() -> impl Strategy<Value = Backends> {
     let all: Vec<(&str, &[&str])> = vec![("i-1", &["sg-nodes"]), ("i-2", &["sg-nodes"]), ("i-3", &["sg-pool"])];
     subsequence(all, 0..=3).prop_map(|instances| backends(&instances))
 }

@@ -1,14 +1,14 @@
 //! Which subnets a load balancer belongs in, and how it gets there.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Occasion, Planner};
 use crate::cluster::CLUSTER_TAG_PREFIX;
 use crate::lb::annotations::SUBNETS;
 use crate::lb::fault::Fault;
+use crate::lb::placement::{self, Demand, Rejection};
 use crate::lb::seen::Subnet;
-use crate::lb::spec::Spec;
+use crate::lb::spec::{Balancer, Spec};
 use crate::lb::step::{ClassicStep, list, scheme};
 
 /// One subnet for each zone.
@@ -16,7 +16,29 @@ pub(super) type Placement<'a> = BTreeMap<&'a str, &'a Subnet>;
 
 impl<'a> Planner<'a> {
     pub(super) fn choose_subnets(&mut self, spec: &Spec) -> Placement<'a> {
-        if spec.subnets.is_empty() { self.discover_subnets(spec.internal) } else { self.find_subnets(&spec.subnets) }
+        let demand = self.demand(spec);
+        let placement =
+            if spec.subnets.is_empty() { self.discover_subnets(&demand) } else { self.find_subnets(&spec.subnets) };
+        if self.policy.provider.follows_subnets {
+            for (subnet, obstacle) in placement.values().filter_map(|it| Some((it, demand.obstacle(it)?))) {
+                self.refuse(format!("{} {obstacle}: mend that, or list other subnets in {}", subnet.id, SUBNETS.key));
+            }
+        }
+        self.zones = placement.keys().map(ToString::to_string).collect();
+        placement
+    }
+
+    fn demand(&self, spec: &Spec) -> Demand {
+        let has_addresses = matches!(&spec.balancer, Balancer::Network(it) if !it.private_addresses.is_empty());
+        let (internal, attached) = match (&self.seen.classic, &self.seen.network) {
+            _ if !self.policy.provider.follows_subnets => (spec.internal, BTreeSet::new()),
+            (Some(classic), _) => (classic.internal, classic.subnets.clone()),
+            (_, Some(network)) => (network.internal, network.subnets.iter().map(|it| it.subnet.clone()).collect()),
+            (None, None) => (spec.internal, BTreeSet::new()),
+        };
+        // Subnets are changed before the IP versions are.
+        let dual_stack = spec.dual_stack || self.seen.network.as_ref().is_some_and(|network| network.dual_stack);
+        Demand { internal, dual_stack, has_addresses, attached }
     }
 
     fn find_subnets(&mut self, items: &[String]) -> Placement<'a> {
@@ -36,32 +58,29 @@ impl<'a> Planner<'a> {
         placement
     }
 
-    fn discover_subnets(&mut self, internal: bool) -> Placement<'a> {
-        let (seen, cluster) = (self.seen, &self.policy.cluster);
-        let is_free = |subnet: &Subnet| !subnet.tags.keys().any(|key| key.starts_with(CLUSTER_TAG_PREFIX));
-        let mut candidates: Vec<_> =
-            seen.subnets.iter().filter(|it| cluster.includes(&it.tags) || is_free(it)).collect();
-        if candidates.is_empty() {
-            candidates
-                .extend(seen.subnets.iter().filter(|subnet| cluster.fallback_subnet.as_ref() == Some(&subnet.id)));
-        }
+    fn discover_subnets(&mut self, demand: &Demand) -> Placement<'a> {
+        let (cluster, follows) = (&self.policy.cluster, self.policy.provider.follows_subnets);
+        let verdicts = demand.judge(self.policy, &self.seen.subnets);
         // To take such a subnet for private could detach it from a load balancer in use.
-        if let Some(subnet) = candidates.iter().find(|subnet| !internal && subnet.public.is_none()) {
+        if let Some((subnet, _)) = verdicts.iter().find(|(_, why)| !follows && *why == Some(Rejection::NoRouteTable)) {
             self.refuse(format!("EC2 lists no route table for {}: associate one, or set {}", subnet.id, SUBNETS.key));
             return Placement::new();
         }
-        let role = if internal { "kubernetes.io/role/internal-elb" } else { "kubernetes.io/role/elb" };
-        // The best of a zone comes last, and so is the one that stays in the map.
-        candidates.sort_by_key(|it| (it.tags.contains_key(role), cluster.includes(&it.tags), Reverse(&it.id)));
-        let usable = candidates.iter().filter(|subnet| (internal || subnet.public == Some(true)) && !subnet.at_edge);
-        let placement: Placement = usable.map(|subnet| (subnet.zone.as_str(), *subnet)).collect();
-        if placement.is_empty() {
-            let route = if internal { "" } else { " and route it to an internet gateway" };
+        // Earlier controllers never gave an NLB a new zone, and adoption changes nothing that no annotation asks for.
+        let stays = follows && self.identity.adopted && self.seen.network.is_some();
+        let chosen = placement::chosen(&verdicts).filter(|subnet| !stays || demand.attached.contains(&subnet.id));
+        let placement: Placement = chosen.map(|subnet| (subnet.zone.as_str(), subnet)).collect();
+        if let Some(id) = demand.attached.iter().find(|id| verdicts.iter().all(|(subnet, _)| subnet.id != **id)) {
+            self.refuse(format!("EC2 does not list {id}, which the load balancer is in: check the cluster's VPC"));
+        } else if placement.is_empty() {
+            let route = if demand.internal { "" } else { " and route it to an internet gateway" };
+            let reasons = verdicts.iter().filter_map(|(it, why)| Some(format!("{} {}", it.id, why.as_ref()?)));
+            let reasons = if follows && !verdicts.is_empty() { format!(" ({})", list(reasons)) } else { String::new() };
             self.refuse(format!(
                 "{} has no subnet for an {} load balancer: tag one in an availability zone with \
-                 {CLUSTER_TAG_PREFIX}{}{route}, or set {}",
+                 {CLUSTER_TAG_PREFIX}{}{route}, or set {}{reasons}",
                 cluster.vpc,
-                scheme(internal),
+                scheme(demand.internal),
                 cluster.id,
                 SUBNETS.key,
             ));
@@ -95,7 +114,7 @@ impl<'a> Planner<'a> {
                 SUBNETS.key
             ));
         }
-        if replaces_all && occasion == Occasion::Takeover {
+        if replaces_all && occasion == Occasion::Takeover && !self.policy.provider.applies_every_edit {
             return self.refuse(format!(
                 "the load balancer would move {journey}, which earlier controllers never did: change any annotation \
                  to go ahead, or list its present subnets in {}",

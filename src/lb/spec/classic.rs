@@ -6,6 +6,7 @@ use crate::k8s::service::{Port, Wish};
 use crate::lb::annotations::{self, Reader};
 use crate::lb::classic::{Attributes, HealthCheck, Listener, Protocol};
 use crate::lb::fault::Fault;
+use crate::lb::policy::Policy;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClassicSpec {
@@ -18,16 +19,20 @@ pub struct ClassicSpec {
 }
 
 impl ClassicSpec {
-    pub(super) fn parse(wish: &Wish, config: &LoadBalancerConfig, reader: &mut Reader) -> Self {
+    pub(super) fn parse(wish: &Wish, policy: &Policy, trims: bool, reader: &mut Reader) -> Self {
+        let (config, applies_every_edit) = (&policy.config, policy.provider.applies_every_edit);
         for port in wish.ports.iter().filter(|port| port.protocol != "TCP") {
             let subject = format!("the protocol of port {}", port.port);
             reader.faults.push(Fault::value(&subject, &port.protocol, "a Classic load balancer carries TCP only"));
         }
-        if reader.raw(annotations::TARGET_GROUP_ATTRIBUTES).is_some() {
+        if applies_every_edit && reader.list(annotations::CERTIFICATE).len() > 1 {
+            reader.refuse(annotations::CERTIFICATE, "a Classic load balancer takes one certificate; remove the others");
+        }
+        if !applies_every_edit && reader.raw(annotations::TARGET_GROUP_ATTRIBUTES).is_some() {
             let remedy = "a Classic load balancer has no target groups; remove the annotation";
             reader.refuse(annotations::TARGET_GROUP_ATTRIBUTES, remedy);
         }
-        let listeners = listeners(wish, reader);
+        let listeners = listeners(wish, trims, reader);
         let first_node_port = listeners.first().map_or(0, |listener| listener.node_port);
         Self {
             tls_policy: tls_policy(&listeners, reader),
@@ -39,9 +44,9 @@ impl ClassicSpec {
     }
 }
 
-fn listeners(wish: &Wish, reader: &mut Reader) -> Vec<Listener> {
+fn listeners(wish: &Wish, trims: bool, reader: &mut Reader) -> Vec<Listener> {
     use Protocol::{Http, Https, Ssl, Tcp};
-    let certificate_of = tls::certificates(wish, reader);
+    let certificate_of = tls::certificates(wish, trims, reader);
     let backend = reader.text(annotations::BACKEND_PROTOCOL);
     let plain = if backend == Some("http") { (Http, Http) } else { (Tcp, Tcp) };
     let encrypted = match backend {
@@ -72,7 +77,7 @@ fn tls_policy(listeners: &[Listener], reader: &mut Reader) -> Option<String> {
     Some(policy.to_owned())
 }
 
-fn proxy_protocol(reader: &mut Reader) -> bool {
+pub(super) fn proxy_protocol(reader: &mut Reader) -> bool {
     let value = reader.text(annotations::PROXY_PROTOCOL);
     if value.is_some_and(|value| value != "*") {
         reader.refuse(annotations::PROXY_PROTOCOL, "use * or remove the annotation");

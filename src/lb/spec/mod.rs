@@ -1,8 +1,12 @@
 //! A Service as a checked wish for a load balancer.
 
+mod attributes;
 mod classic;
+mod extended;
 mod ignored;
 mod network;
+mod settle;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -11,18 +15,18 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
+pub use self::attributes::{BALANCER_KEYS, GROUP_KEYS, LISTENER_KEYS, SECONDARY_ADDRESSES};
 pub use self::classic::ClassicSpec;
+pub use self::extended::needs_replacement;
 pub use self::network::{Forward, NetworkSpec};
-use super::annotations::{self, Reader};
+pub use self::tags::MOST_TAGS;
+use super::annotations::{self, Kinds, Reader};
 use super::fault::{Fault, Faults};
 use super::group::Traffic;
+use super::plan::Applied;
 use super::policy::{Identity, Kind, Policy};
 use crate::cluster::Tags;
 use crate::k8s::service::{Service, Wish};
-
-const MOST_TAGS: usize = 50;
-const LONGEST_TAG_KEY: usize = 128;
-const LONGEST_TAG_VALUE: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
@@ -35,6 +39,8 @@ pub struct Spec {
     /// What a group of its own lets in.
     pub fronts: BTreeSet<Traffic>,
     pub source_ranges: BTreeSet<IpNet>,
+    /// No source is given.
+    is_open_to_all: bool,
     /// IDs of prefix lists, as further sources.
     pub prefix_lists: BTreeSet<String>,
     pub dual_stack: bool,
@@ -42,6 +48,8 @@ pub struct Spec {
     pub manages_node_rules: bool,
     /// The user's, less any that would override an ownership tag.
     pub tags: Tags,
+    /// The optional settings and the tags that the Service names, as the load balancer is to record them.
+    pub named: Applied,
     pub balancer: Balancer,
     pub warnings: Vec<Fault>,
 }
@@ -53,15 +61,19 @@ pub enum Balancer {
 }
 
 impl Spec {
-    pub fn parse(service: &Service, identity: Identity, policy: &Policy) -> Result<Self, Faults> {
-        let wish = &*service.wish;
-        let mut reader = Reader::new(&wish.annotations);
+    pub fn parse(service: &Service, mut identity: Identity, policy: &Policy) -> Result<Self, Faults> {
+        let (wish, applies_every_edit) = (&*service.wish, policy.provider.applies_every_edit);
+        let (mut reader, mut named) = (Reader::new(&wish.annotations), Applied::default());
         let is_network = identity.kind == Kind::Network;
+        let is_extended = is_network && applies_every_edit;
         reader.faults.extend(policy.objections(service, &identity));
         check_fields(wish, is_network, &mut reader);
-        let has_groups = !is_network || policy.config.nlb_security_group_mode == "Managed";
+        let has_groups = !is_network || applies_every_edit || policy.config.nlb_security_group_mode == "Managed";
+        if is_extended {
+            identity.extra_groups.clear();
+        }
         if has_groups {
-            check_group_ids(&mut reader);
+            check_group_ids(!is_extended, &mut reader);
         }
         // Read again for its warning alone.
         reader.pairs(annotations::NODE_LABELS);
@@ -70,20 +82,50 @@ impl Spec {
         let ranges_become_rules =
             (has_groups && given_groups.is_empty()) || (is_network && policy.config.manage_node_rules);
         let subnets = subnets(&mut reader);
-        let source_ranges = source_ranges(wish, ranges_become_rules, &mut reader);
-        let tags = tags(&policy.ownership_tags(&identity), &mut reader);
+        let prefix_lists = if is_extended { extended::prefix_lists(&mut reader) } else { BTreeSet::new() };
+        let given_ranges = source_ranges(wish, ranges_become_rules && !applies_every_edit, &mut reader);
+        let is_open_to_all = given_ranges.is_none() && prefix_lists.is_empty();
+        let source_ranges = given_ranges.unwrap_or_else(|| is_open_to_all.then(IpNet::default).into_iter().collect());
+        let tags = tags::read(policy, &identity, &mut reader);
+        let trims = applies_every_edit && !identity.adopted;
         let (fronts, balancer) = if is_network {
-            let network = NetworkSpec::parse(service, policy, &mut reader);
+            let mut network = NetworkSpec::parse(service, policy, trims, &mut reader);
+            if is_extended {
+                network.extend(wish, (&identity, policy), &mut named, &mut reader);
+            }
             let listeners = network.forwards.iter().map(|forward| &forward.listener);
             (listeners.flat_map(|it| it.protocol.traffic(it.port)).collect(), Balancer::Network(network))
         } else {
-            let classic = ClassicSpec::parse(wish, &policy.config, &mut reader);
+            let classic = ClassicSpec::parse(wish, policy, trims, &mut reader);
             (wish.ports.iter().map(|port| Traffic::tcp(port.port)).collect(), Balancer::Classic(classic))
         };
-        let internal = reader.text(annotations::INTERNAL).is_some_and(|value| value != "false");
-        let warnings = reader.warnings;
-        let spec = Self { identity, internal, subnets, given_groups, fronts, source_ranges, tags, balancer, warnings, prefix_lists: BTreeSet::new(), dual_stack: false, manages_node_rules: policy.config.manage_node_rules };
-        if reader.faults.is_empty() { Ok(spec) } else { Err(Faults(reader.faults)) }
+        let by_default = identity.adopted || given_groups.is_empty();
+        let opens_nodes = !is_extended || reader.optional_flag(annotations::NODE_RULES).unwrap_or(by_default);
+        let internal = is_internal(policy, &mut reader);
+        if applies_every_edit {
+            reader.warn_of_unknown(if is_network { Kinds::Network } else { Kinds::Classic });
+            settle::RECORDED.iter().filter(|it| reader.text(**it).is_some()).for_each(|it| named.note(it.key));
+            tags.keys().for_each(|key| named.note(&Applied::tag(key)));
+        }
+        if !reader.faults.is_empty() {
+            return Err(Faults(reader.faults));
+        }
+        Ok(Self {
+            dual_stack: matches!(&balancer, Balancer::Network(network) if network.dual_stack),
+            manages_node_rules: policy.config.manage_node_rules && opens_nodes,
+            warnings: reader.warnings,
+            identity,
+            internal,
+            subnets,
+            given_groups,
+            fronts,
+            source_ranges,
+            is_open_to_all,
+            prefix_lists,
+            tags,
+            named,
+            balancer,
+        })
     }
 
     pub fn kind(&self) -> Kind {
@@ -108,9 +150,17 @@ fn check_fields(wish: &Wish, is_network: bool, Reader { faults, warnings, .. }: 
     }
 }
 
-fn check_group_ids(reader: &mut Reader) {
+fn is_internal(policy: &Policy, reader: &mut Reader) -> bool {
+    let knows_scheme = policy.provider.applies_every_edit;
+    let scheme = knows_scheme.then(|| reader.choice(annotations::SCHEME, &["internal", "internet-facing"])).flatten();
+    let internal = reader.text(annotations::INTERNAL).map(|value| value != "false");
+    scheme.map(|scheme| scheme == "internal").or(internal).unwrap_or(policy.config.internal_by_default)
+}
+
+fn check_group_ids(takes_extra: bool, reader: &mut Reader) {
     let is_id = |id: &String| id.len() < 64 && id.strip_prefix("sg-").is_some_and(is_plain_name);
-    for annotation in [annotations::SECURITY_GROUPS, annotations::EXTRA_SECURITY_GROUPS] {
+    let extra = takes_extra.then_some(annotations::EXTRA_SECURITY_GROUPS);
+    for annotation in [annotations::SECURITY_GROUPS].into_iter().chain(extra) {
         if !reader.list(annotation).iter().all(is_id) {
             reader.refuse(annotation, "list security group IDs, such as sg-0123456789abcdef0");
         }
@@ -144,20 +194,20 @@ fn subnets(reader: &mut Reader) -> Vec<String> {
     subnets
 }
 
-fn source_ranges(wish: &Wish, become_rules: bool, reader: &mut Reader) -> BTreeSet<IpNet> {
+fn source_ranges(wish: &Wish, refuses_ipv6: bool, reader: &mut Reader) -> Option<BTreeSet<IpNet>> {
     let annotated = reader.raw(annotations::SOURCE_RANGES).filter(|value| !value.trim().is_empty());
     let (subject, items): (_, Vec<&str>) = match annotated {
         _ if !wish.source_ranges.is_empty() => {
             ("an item of spec.loadBalancerSourceRanges".into(), wish.source_ranges.iter().map(String::as_str).collect())
         }
         Some(value) => (format!("an item of {}", annotations::SOURCE_RANGES.key), value.split(',').collect()),
-        None => return BTreeSet::from([IpNet::default()]),
+        None => return None,
     };
     let mut ranges = BTreeSet::new();
     for item in items {
         let remedy = match item.trim().parse::<IpNet>() {
             Err(_) => "use a CIDR, such as 192.0.2.0/24",
-            Ok(IpNet::V6(_)) if become_rules => "the load balancer has no IPv6; remove the range",
+            Ok(IpNet::V6(_)) if refuses_ipv6 => "the load balancer has no IPv6; remove the range",
             Ok(range) => {
                 ranges.insert(range.trunc());
                 continue;
@@ -165,33 +215,5 @@ fn source_ranges(wish: &Wish, become_rules: bool, reader: &mut Reader) -> BTreeS
         };
         reader.faults.push(Fault::value(&subject, item, remedy));
     }
-    ranges
-}
-
-fn tags(ownership: &Tags, reader: &mut Reader) -> Tags {
-    let mut tags = reader.pairs(annotations::TAGS);
-    if tags.iter().any(|(key, value)| ownership.get(key).is_some_and(|ours| ours != value)) {
-        reader.warn(annotations::TAGS, "the cluster and Service tags prove ownership and stay; remove them here");
-    }
-    tags.retain(|key, _| !ownership.contains_key(key));
-
-    let fits = |text: &str, longest| {
-        text.chars().count() <= longest && text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
-    };
-    let is_valid = |(key, value): (&String, &String)| {
-        fits(key, LONGEST_TAG_KEY) && fits(value, LONGEST_TAG_VALUE) && !key.starts_with("aws:")
-    };
-    if !tags.iter().all(is_valid) {
-        reader.refuse(
-            annotations::TAGS,
-            format_args!(
-                "use letters, digits, spaces and _.:/+-@, at most {LONGEST_TAG_KEY} for a key and \
-                 {LONGEST_TAG_VALUE} for a value, and start no key with aws:"
-            ),
-        );
-    }
-    if tags.len() + ownership.len() > MOST_TAGS {
-        reader.refuse(annotations::TAGS, format_args!("give at most {} tags", MOST_TAGS - ownership.len()));
-    }
-    tags
+    Some(ranges)
 }

@@ -1,7 +1,9 @@
 //! The part of a wish that only a network load balancer has.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
+use super::attributes::{self as keys, PRESERVE_CLIENT_IP, PROXY_PROTOCOL};
 use super::{check_health_path, is_plain_name, logs_are_on, tls};
 use crate::config::LoadBalancerConfig;
 use crate::k8s::service::{Port, Service, Wish};
@@ -11,9 +13,6 @@ use crate::lb::fault::Fault;
 use crate::lb::names::Names;
 use crate::lb::network::{Attributes, Check, Listener, Protocol, TargetGroup};
 use crate::lb::policy::Policy;
-
-const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
-const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NetworkSpec {
@@ -33,10 +32,17 @@ pub struct NetworkSpec {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Forward {
     pub listener: Listener,
+    /// Beside the default one.
+    pub more_certificates: BTreeSet<String>,
+    pub listener_attributes: Attributes,
     /// For a new target group. One that exists keeps its name.
     pub group_name: String,
     pub node_protocol: Protocol,
     pub node_port: u16,
+    /// Whether the Nodes are reached at their IPv6 addresses.
+    pub ipv6: bool,
+    /// The annotation asks for it. [`super::Spec::settled`] turns that into an attribute.
+    pub proxy_protocol: bool,
     pub check: Check,
     /// Of the target group. Those that are not named stay as they are.
     pub attributes: Attributes,
@@ -47,6 +53,7 @@ impl Forward {
     pub fn can_use(&self, group: &TargetGroup) -> bool {
         let can_check = |seen: &Check| !group.check_is_fixed || seen.rhythm() == self.check.rhythm();
         (group.protocol, group.port) == (self.node_protocol, self.node_port)
+            && (!group.protocol.has_udp() || group.ipv6 == self.ipv6)
             && group.check.as_ref().is_some_and(can_check)
     }
 
@@ -56,27 +63,29 @@ impl Forward {
 }
 
 impl NetworkSpec {
-    pub(super) fn parse(service: &Service, policy: &Policy, reader: &mut Reader) -> Self {
+    pub(super) fn parse(service: &Service, policy: &Policy, trims: bool, reader: &mut Reader) -> Self {
+        let is_upstreams = !policy.provider.applies_every_edit;
         check_config(&policy.config, &mut reader.faults);
-        check_protocols(&service.wish, &mut reader.faults);
-        if reader.raw(annotations::EXTRA_SECURITY_GROUPS).is_some() {
+        check_protocols(&service.wish, !is_upstreams, &mut reader.faults);
+        if is_upstreams && reader.raw(annotations::EXTRA_SECURITY_GROUPS).is_some() {
             reader.refuse(annotations::EXTRA_SECURITY_GROUPS, "an NLB takes no extra groups; remove the annotation");
         }
+        let is_used = !is_upstreams || service.hostname.is_none();
         let is_allocation = |item: &str| item.strip_prefix("eipalloc-").is_some_and(is_plain_name);
         let is_address = |item: &str| item.parse::<Ipv4Addr>().is_ok();
         Self {
-            forwards: forwards(service, policy, reader),
-            attributes: attributes(reader),
+            forwards: forwards(service, policy, trims, reader),
+            attributes: if is_upstreams { attributes(reader) } else { Attributes::new() },
             dual_stack: false,
             manages_groups: policy.config.nlb_security_group_mode == "Managed",
-            allocations: addresses(service, annotations::ALLOCATIONS, is_allocation, reader),
-            private_addresses: addresses(service, annotations::PRIVATE_ADDRESSES, is_address, reader),
+            allocations: addresses(is_used, annotations::ALLOCATIONS, is_allocation, reader),
+            private_addresses: addresses(is_used, annotations::PRIVATE_ADDRESSES, is_address, reader),
         }
     }
 
     /// The ports that a Service's health checks go to, as far as can be told even if its wish is refused.
     pub fn health_ports(service: &Service, policy: &Policy) -> Vec<u16> {
-        let forwards = forwards(service, policy, &mut Reader::new(&service.wish.annotations));
+        let forwards = forwards(service, policy, false, &mut Reader::new(&service.wish.annotations));
         forwards.iter().map(Forward::health_port).collect()
     }
 }
@@ -92,10 +101,10 @@ fn check_config(config: &LoadBalancerConfig, faults: &mut Vec<Fault>) {
     }
 }
 
-fn check_protocols(wish: &Wish, faults: &mut Vec<Fault>) {
+fn check_protocols(wish: &Wish, may_mix: bool, faults: &mut Vec<Fault>) {
     for port in &wish.ports {
         let remedy = match &*port.protocol {
-            "TCP" | "UDP" if port.protocol == wish.ports[0].protocol => continue,
+            "TCP" | "UDP" if may_mix || port.protocol == wish.ports[0].protocol => continue,
             "TCP" | "UDP" => "all ports must have the same; give the others a Service of their own",
             _ => "an NLB carries TCP or UDP",
         };
@@ -103,12 +112,15 @@ fn check_protocols(wish: &Wish, faults: &mut Vec<Fault>) {
     }
 }
 
-fn forwards(service: &Service, policy: &Policy, reader: &mut Reader) -> Vec<Forward> {
+fn forwards(service: &Service, policy: &Policy, trims: bool, reader: &mut Reader) -> Vec<Forward> {
     let wish = &*service.wish;
-    let certificate_of = tls::certificates(wish, reader);
+    let certificate_of = tls::certificates(wish, trims, reader);
     let tls_policy = reader.text(annotations::TLS_POLICY);
     let pods_speak_tls = reader.raw(annotations::BACKEND_PROTOCOL) == Some("ssl");
-    let (check, attributes) = (check(wish, &policy.config, reader), group_attributes(wish, reader));
+    let (check, mut attributes) = (check(wish, policy, reader), Attributes::new());
+    if !policy.provider.applies_every_edit {
+        attributes = group_attributes(wish, reader);
+    }
     let forward = |port: &Port| {
         let (node_port, certificate) = (port.node_port?, certificate_of(port).filter(|_| port.protocol != "UDP"));
         let (protocol, node_protocol) = match (&certificate, Protocol::parse(&port.protocol)) {
@@ -119,7 +131,11 @@ fn forwards(service: &Service, policy: &Policy, reader: &mut Reader) -> Vec<Forw
         let tls_policy = certificate.as_ref().and(tls_policy).map(str::to_owned);
         let to = (node_protocol, node_port);
         Some(Forward {
-            listener: Listener { port: port.port, protocol, certificate, tls_policy },
+            listener: Listener { port: port.port, protocol, certificate, tls_policy, alpn: None },
+            more_certificates: BTreeSet::new(),
+            listener_attributes: Attributes::new(),
+            ipv6: false,
+            proxy_protocol: false,
             group_name: Names::of(&service.key).target_group(&policy.cluster.id, port.port, to, check.rhythm()),
             node_protocol,
             node_port,
@@ -135,8 +151,9 @@ fn forwards(service: &Service, policy: &Policy, reader: &mut Reader) -> Vec<Forw
     forwards
 }
 
-fn check(wish: &Wish, config: &LoadBalancerConfig, reader: &mut Reader) -> Check {
+fn check(wish: &Wish, policy: &Policy, reader: &mut Reader) -> Check {
     use CheckProtocol::{Http, Ssl, Tcp};
+    let config = &policy.config;
     let (protocol, port, path, interval, threshold) = match wish.local_health_port {
         Some(port) => (Http, Some(port), "/healthz", 10, 2),
         None => (Tcp, None, "/", 30, 3),
@@ -163,7 +180,8 @@ fn check(wish: &Wish, config: &LoadBalancerConfig, reader: &mut Reader) -> Check
         };
         (protocol, port, reader.raw(annotations::HEALTH_PATH).unwrap_or(path))
     };
-    if reader.raw(annotations::HEALTH_TIMEOUT).is_some_and(|text| text.parse::<i64>().is_err()) {
+    let ignores_timeout = !policy.provider.applies_every_edit;
+    if ignores_timeout && reader.raw(annotations::HEALTH_TIMEOUT).is_some_and(|text| text.parse::<i64>().is_err()) {
         reader.refuse(annotations::HEALTH_TIMEOUT, "use a whole number, or remove it, as an NLB ignores it");
     }
     Check {
@@ -174,18 +192,21 @@ fn check(wish: &Wish, config: &LoadBalancerConfig, reader: &mut Reader) -> Check
         timeout: None,
         healthy: reader.strict_number(annotations::HEALTHY_THRESHOLD).unwrap_or(threshold),
         unhealthy: reader.strict_number(annotations::UNHEALTHY_THRESHOLD).unwrap_or(threshold),
+        success_codes: None,
     }
 }
 
 fn attributes(reader: &mut Reader) -> Attributes {
     let (cross_zone, log) = (reader.flag(annotations::CROSS_ZONE), logs_are_on(reader));
     let mut attributes = Attributes::from([
-        ("load_balancing.cross_zone.enabled".into(), cross_zone.to_string()),
-        ("access_logs.s3.enabled".into(), log.to_string()),
+        (keys::CROSS_ZONE.into(), cross_zone.to_string()),
+        (keys::LOG_ENABLED.into(), log.to_string()),
     ]);
     if log {
-        for (key, annotation) in [("bucket", annotations::LOG_BUCKET), ("prefix", annotations::LOG_PREFIX)] {
-            attributes.insert(format!("access_logs.s3.{key}"), reader.raw(annotation).unwrap_or_default().into());
+        for (key, annotation) in
+            [(keys::LOG_BUCKET, annotations::LOG_BUCKET), (keys::LOG_PREFIX, annotations::LOG_PREFIX)]
+        {
+            attributes.insert(key.into(), reader.raw(annotation).unwrap_or_default().into());
         }
     }
     attributes
@@ -208,15 +229,10 @@ fn group_attributes(wish: &Wish, reader: &mut Reader) -> Attributes {
     attributes
 }
 
-/// Only creation uses them, so a bad one holds up no load balancer that exists.
-fn addresses(
-    service: &Service,
-    annotation: Annotation,
-    is_valid: fn(&str) -> bool,
-    reader: &mut Reader,
-) -> Vec<String> {
+/// Upstream uses them only at creation, so a bad one holds up no load balancer that exists.
+fn addresses(is_used: bool, annotation: Annotation, is_valid: fn(&str) -> bool, reader: &mut Reader) -> Vec<String> {
     let items: Vec<_> = reader.raw(annotation).into_iter().flat_map(|text| text.split(',')).collect();
-    if service.hostname.is_none() && !items.iter().all(|item| is_valid(item)) {
+    if is_used && !items.iter().all(|item| is_valid(item)) {
         reader.refuse(annotation, format_args!("use {}", annotation.syntax));
     }
     items.into_iter().map(str::to_owned).collect()

@@ -4,10 +4,15 @@ use crate::k8s::service::{Port, Wish};
 use crate::lb::annotations::{self, Reader};
 
 /// Gives the certificate, if any, of each port.
-pub(super) fn certificates<'a>(wish: &Wish, reader: &mut Reader<'a>) -> impl Fn(&Port) -> Option<String> + use<'a> {
+pub(super) fn certificates<'a>(
+    wish: &Wish,
+    trims: bool,
+    reader: &mut Reader<'a>,
+) -> impl Fn(&Port) -> Option<String> + use<'a> {
     let certificate = reader.text(annotations::CERTIFICATE);
     let tls_ports = reader.text(annotations::TLS_PORTS).filter(|ports| *ports != "*");
-    // Items are not trimmed, as upstream has it: trimming would turn a plain port of an adopted Service to TLS.
+    // Upstream does not trim the items, and trimming would turn a plain port of an adopted Service to TLS.
+    let selects = move |item: &str, port: &Port| selects(if trims { item.trim() } else { item }, port);
     let uses_tls = move |port: &Port| tls_ports.is_none_or(|items| items.split(',').any(|item| selects(item, port)));
     let hidden = |port: &Port| tls_ports.is_some_and(|items| items.split(',').any(|item| selects(item.trim(), port)));
     if certificate.is_some() && wish.ports.iter().any(|port| !uses_tls(port) && hidden(port)) {
@@ -19,7 +24,11 @@ pub(super) fn certificates<'a>(wish: &Wish, reader: &mut Reader<'a>) -> impl Fn(
 
 /// For a Service that has a port with TLS.
 pub(super) fn check_certificate(reader: &mut Reader) {
-    if reader.text(annotations::CERTIFICATE).is_some_and(|arn| !arn.to_ascii_lowercase().starts_with("arn:")) {
+    let is_arn = |arn: &str| arn.to_ascii_lowercase().starts_with("arn:");
+    if reader
+        .text(annotations::CERTIFICATE)
+        .is_some_and(|text| !is_arn(text) || !text.split(',').map(str::trim).all(is_arn))
+    {
         reader.refuse(annotations::CERTIFICATE, "use the ARN of an ACM or IAM certificate");
     }
 }

@@ -1,10 +1,12 @@
 //! The writes that a plan is made of. Each step is one AWS call, with no choice left to make.
 
+mod listener;
 mod network;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
+pub use self::listener::ListenerStep;
 pub use self::network::{Handle, NetworkStep, TargetStep};
 use super::classic::{Attributes, ClassicPolicy, HealthCheck, Listener};
 use super::fault::joined;
@@ -18,6 +20,7 @@ pub enum Step {
     Group(GroupStep),
     Classic { name: String, step: ClassicStep },
     Network { balancer: Handle, step: NetworkStep },
+    Listener { listener: Handle, step: ListenerStep },
     Targets { group: Handle, step: TargetStep },
 }
 
@@ -25,6 +28,7 @@ pub enum Step {
 pub enum GroupStep {
     Create { name: String, description: String, tags: Tags },
     Tag { id: String, tags: Tags },
+    Untag { id: String, tags: Tags },
     Authorize { group: GroupRef, rules: Rules },
     Revoke { id: String, rules: Rules },
     Delete { id: String },
@@ -45,6 +49,7 @@ pub enum ClassicStep {
     SetAttributes(Attributes),
     SetHealthCheck(HealthCheck),
     AddTags(Tags),
+    RemoveTags(Tags),
     Register(BTreeSet<InstanceId>),
     Deregister(BTreeSet<InstanceId>),
     Delete,
@@ -87,10 +92,19 @@ impl Step {
                     _ => {}
                 }
             }
+            Self::Listener { listener, .. } => complete(listener),
             Self::Targets { group, .. } => complete(group),
             _ => {}
         }
         self
+    }
+
+    pub fn tags_of_new_balancer(&mut self) -> Option<&mut Tags> {
+        match self {
+            Self::Classic { step: ClassicStep::Create { tags, .. }, .. }
+            | Self::Network { step: NetworkStep::Create { tags, .. }, .. } => Some(tags),
+            _ => None,
+        }
     }
 
     /// The ID of the security group, if the step changes the node rules of NLBs.
@@ -128,6 +142,7 @@ impl fmt::Display for Step {
             Self::Group(step) => write!(f, "{step}"),
             Self::Classic { name, step } => write!(f, "load balancer {name}: {step}"),
             Self::Network { balancer, step } => write!(f, "NLB {}: {step}", balancer.name),
+            Self::Listener { listener, step } => write!(f, "listener {}: {step}", listener.name),
             Self::Targets { group, step } => write!(f, "target group {}: {step}", group.name),
         }?;
         if self.interrupts_traffic() { f.write_str(" [interrupts traffic]") } else { Ok(()) }
@@ -140,6 +155,7 @@ impl fmt::Display for GroupStep {
         match self {
             Self::Create { name, tags, .. } => write!(f, "{name}: create with tags {tags:?}"),
             Self::Tag { id, tags } => write!(f, "{id}: add tags {tags:?}"),
+            Self::Untag { id, tags } => write!(f, "{id}: remove tags {tags:?}"),
             Self::Authorize { group, rules } => write!(f, "{group}: allow {}", list(rules.keys())),
             Self::Revoke { id, rules } => write!(f, "{id}: revoke {}", list(rules.keys())),
             Self::Delete { id } => write!(f, "{id}: delete"),
@@ -172,6 +188,7 @@ impl fmt::Display for ClassicStep {
             Self::SetAttributes(attributes) => write!(f, "set {attributes}"),
             Self::SetHealthCheck(check) => write!(f, "check {check}"),
             Self::AddTags(tags) => write!(f, "add tags {tags:?}"),
+            Self::RemoveTags(tags) => write!(f, "remove tags {tags:?}"),
             Self::Register(instances) => write!(f, "register {}", abridged(instances)),
             Self::Deregister(instances) => write!(f, "deregister {}", abridged(instances)),
             Self::Delete => write!(f, "delete"),

@@ -8,11 +8,17 @@ use crate::cluster::Tags;
 use crate::lb::group::GroupRef;
 use crate::lb::network::{Attributes, Check, Listener, Mapping, Protocol, Target, TargetGroup};
 
-/// A load balancer or target group as a step names it. One that the same plan creates has no ARN yet.
+/// A load balancer, listener or target group as a step names it. One that the same plan creates has no ARN yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Handle {
     pub name: String,
     pub arn: Option<String>,
+}
+
+impl Handle {
+    pub fn listener_name(balancer: &str, port: u16) -> String {
+        format!("{balancer}:{port}")
+    }
 }
 
 impl From<&TargetGroup> for Handle {
@@ -23,20 +29,51 @@ impl From<&TargetGroup> for Handle {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NetworkStep {
-    Create { internal: bool, dual_stack: bool, subnets: Vec<Mapping>, groups: Vec<GroupRef>, tags: Tags },
+    Create {
+        internal: bool,
+        dual_stack: bool,
+        source_nat: bool,
+        subnets: Vec<Mapping>,
+        groups: Vec<GroupRef>,
+        tags: Tags,
+    },
     SetGroups(Vec<GroupRef>),
     /// All that it is to have. `removes` tells whether that cuts a zone off.
-    SetSubnets { subnets: Vec<Mapping>, removes: bool },
+    SetSubnets {
+        subnets: Vec<Mapping>,
+        removes: bool,
+    },
+    SetAddressType {
+        dual_stack: bool,
+    },
+    /// Makes it dual-stack in the way that UDP needs. The call has to name the subnets, which stay as they are.
+    EnableSourceNat(Vec<Mapping>),
+    AddTags(Tags),
+    RemoveTags(Tags),
     SetAttributes(Attributes),
-    CreateListener { listener: Listener, group: Handle, tags: Tags },
-    ModifyListener { arn: String, listener: Listener, group: Handle, changes_protocol: bool },
-    DeleteListener { arn: String, port: u16 },
+    CreateListener {
+        listener: Listener,
+        group: Handle,
+        tags: Tags,
+    },
+    ModifyListener {
+        arn: String,
+        listener: Listener,
+        group: Handle,
+        changes_protocol: bool,
+    },
+    DeleteListener {
+        arn: String,
+        port: u16,
+    },
     Delete,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TargetStep {
-    Create { protocol: Protocol, port: u16, check: Check, tags: Tags },
+    Create { protocol: Protocol, port: u16, ipv6: bool, check: Check, tags: Tags },
+    AddTags(Tags),
+    RemoveTags(Tags),
     SetCheck(Check),
     SetAttributes(Attributes),
     Register(BTreeSet<Target>),
@@ -47,8 +84,12 @@ pub enum TargetStep {
 impl fmt::Display for NetworkStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Create { internal, dual_stack, subnets, groups, tags } => {
-                let stack = if *dual_stack { ", dual-stack" } else { "" };
+            Self::Create { internal, dual_stack, source_nat, subnets, groups, tags } => {
+                let stack = match (dual_stack, source_nat) {
+                    (false, _) => "",
+                    (true, false) => ", dual-stack",
+                    (true, true) => ", dual-stack with IPv6 source NAT",
+                };
                 let groups = if groups.is_empty() { "none".into() } else { list(groups) };
                 let (scheme, subnets) = (scheme(*internal), list(subnets));
                 write!(f, "create, {scheme}{stack}; subnets {subnets}; security groups {groups}; tags {tags:?}")
@@ -56,6 +97,12 @@ impl fmt::Display for NetworkStep {
             Self::SetGroups(groups) => write!(f, "set security groups to {}", list(groups)),
             Self::SetSubnets { subnets, .. } => write!(f, "set subnets to {}", list(subnets)),
             Self::SetAttributes(attributes) => write!(f, "set {attributes:?}"),
+            Self::SetAddressType { dual_stack } => {
+                write!(f, "make it {}", if *dual_stack { "dual-stack" } else { "IPv4" })
+            }
+            Self::EnableSourceNat(_) => write!(f, "make it dual-stack with IPv6 source NAT"),
+            Self::AddTags(tags) => write!(f, "add tags {tags:?}"),
+            Self::RemoveTags(tags) => write!(f, "remove tags {tags:?}"),
             Self::CreateListener { listener, group, .. } => write!(f, "listen on {listener} for {}", group.name),
             Self::ModifyListener { listener, group, .. } => {
                 write!(f, "change a listener to {listener} for {}", group.name)
@@ -69,9 +116,12 @@ impl fmt::Display for NetworkStep {
 impl fmt::Display for TargetStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Create { protocol, port, check, .. } => {
-                write!(f, "create for {}:{port}; check {check}", protocol.name())
+            Self::Create { protocol, port, ipv6, check, .. } => {
+                let family = if *ipv6 { " over IPv6" } else { "" };
+                write!(f, "create for {}:{port}{family}; check {check}", protocol.name())
             }
+            Self::AddTags(tags) => write!(f, "add tags {tags:?}"),
+            Self::RemoveTags(tags) => write!(f, "remove tags {tags:?}"),
             Self::SetCheck(check) => write!(f, "check {check}"),
             Self::SetAttributes(attributes) => write!(f, "set {attributes:?}"),
             Self::Register(targets) => write!(f, "register {}", abridged(targets)),

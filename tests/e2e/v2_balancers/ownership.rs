@@ -125,9 +125,13 @@ async fn no_annotation_overwrites_ownership_or_changes_a_group_that_is_not_the_s
         refused(&bed, "web", "InvalidConfiguration", &[key]).await;
         delete(&bed, "web").await;
     }
-    let borrowed = Vec::from_iter(nlb(&before, &neighbour).security_groups.iter().chain([&users]).cloned()).join(",");
     for kind in ["nlb", "classic"] {
-        serve(&bed, service("web", &["443"], &format!("type={kind} security-groups={borrowed}"))).await;
+        for borrowed in &nlb(&before, &neighbour).security_groups {
+            add(&bed, service("web", &["443"], &format!("type={kind} security-groups={borrowed}"))).await;
+            refused(&bed, "web", "InvalidConfiguration", &[borrowed]).await;
+            delete(&bed, "web").await;
+        }
+        serve(&bed, service("web", &["443"], &format!("type={kind} security-groups={users}"))).await;
         delete(&bed, "web").await;
         assert_eq!(bed.aws.snapshot(), before, "{kind}");
     }

@@ -111,3 +111,12 @@ async fn a_large_cluster_registers_a_stable_subset_with_the_nodes_of_local_endpo
     let follows = async || Some(registered(&local)).filter(|now| now.len() == 6 && now.contains(&left_out.id));
     bed.eventually("the endpoint's Node is registered", follows).await;
 }
+
+#[tokio::test]
+async fn without_the_right_to_read_endpoints_a_subset_is_still_registered_with_a_warning() {
+    let (bed, _) = bed_with_nodes().await;
+    v2(&bed, json!({"maxTargets": 2})).start().await;
+    let local = serve(&bed, NewService::named("local").local_traffic(32001)).await;
+    warned(&bed, "local", &["endpointslices"]).await;
+    assert_eq!(bed.aws.read(|aws| arrivals(aws, &local, "80")).unwrap().len(), 2);
+}

@@ -56,8 +56,6 @@ beside the file.
 | Key | Type | Meaning |
 |---|---|---|
 {rows}
-The `loadBalancers` keys are checked, but only `manageNodeRules` has an effect, as `aws/v2` serves Services as `aws` does.
-
 - An unknown or repeated key, a wrong type, a bad value or a second document stops start-up. All faults are reported
   together, by line and path. Broken syntax is reported alone.
 - Keys heed case, and enumerated values do not. A key with no value counts as left out.

@@ -1,0 +1,88 @@
+//! What we have set on a load balancer. It is kept in tags there, so that a restarted process can still tell a setting
+//! or tag of ours, which goes with its annotation, from somebody else's, which stays.
+
+use std::collections::BTreeSet;
+
+use crate::cluster::Tags;
+use crate::lb::names::short_digest;
+
+const SETTINGS_TAG: &str = "aws-ccm/applied";
+const TARGET_GROUPS_TAG: &str = "aws-ccm/target-groups";
+const LONGEST_VALUE: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Applied {
+    /// Digests, since the names would not fit.
+    settings: BTreeSet<String>,
+    /// Their names. AWS cannot search by tag, and nothing else leads to one that has no listener.
+    pub target_groups: BTreeSet<String>,
+}
+
+impl Applied {
+    pub fn from_tags(tags: &Tags) -> Self {
+        let items = |stem| {
+            let values = tags.iter().filter(|(key, _)| key.starts_with(stem)).map(|(_, value)| value);
+            values.flat_map(|value| value.split_whitespace()).map(str::to_owned).collect()
+        };
+        Self { settings: items(SETTINGS_TAG), target_groups: items(TARGET_GROUPS_TAG) }
+    }
+
+    pub fn is_kept_in(key: &str) -> bool {
+        key.starts_with(SETTINGS_TAG) || key.starts_with(TARGET_GROUPS_TAG)
+    }
+
+    pub fn has(&self, setting: &str) -> bool {
+        self.settings.contains(&short_digest(setting))
+    }
+
+    pub fn note(&mut self, setting: &str) {
+        self.settings.insert(short_digest(setting));
+    }
+
+    pub fn and(mut self, other: &Self) -> Self {
+        self.settings.extend(other.settings.iter().cloned());
+        self.target_groups.extend(other.target_groups.iter().cloned());
+        self
+    }
+
+    /// A list that outgrows one tag goes on in `-2`, `-3` and so forth.
+    pub fn tags(&self) -> Tags {
+        let mut tags = Tags::new();
+        for (stem, items) in [(SETTINGS_TAG, &self.settings), (TARGET_GROUPS_TAG, &self.target_groups)] {
+            let mut values: Vec<String> = Vec::new();
+            for item in items {
+                match values.last_mut().filter(|value| value.len() + item.len() < LONGEST_VALUE) {
+                    Some(value) => value.extend([" ", item]),
+                    None => values.push(item.clone()),
+                }
+            }
+            let key = |place| if place == 1 { stem.to_owned() } else { format!("{stem}-{place}") };
+            tags.extend((1..).map(key).zip(values));
+        }
+        tags
+    }
+
+    pub fn tag(key: &str) -> String {
+        format!("tag {key}")
+    }
+
+    pub fn certificate(arn: &str) -> String {
+        format!("certificate {arn}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_record_is_spread_over_tags_that_aws_accepts() {
+        let mut applied = Applied::default();
+        (0..100).for_each(|number| applied.note(&Applied::tag(&format!("é,{number}"))));
+        applied.target_groups.extend((0..20).map(|number| format!("{number:032}")));
+        let tags = applied.tags();
+        assert!(tags.iter().all(|(key, value)| Applied::is_kept_in(key) && value.len() <= LONGEST_VALUE));
+        assert_eq!(Applied::from_tags(&tags), applied);
+        assert!(applied.has("tag é,99") && !applied.has("tag é,100"));
+    }
+}

@@ -1,0 +1,242 @@
+//! What holds under `aws/v2` after any run of valid edits, with drift made by hand and the process dying at any step.
+
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+
+use super::Applied;
+use super::properties::{CHOICES, Choices, annotations, fleets};
+use crate::cluster::Tags;
+use crate::k8s::service::Service;
+use crate::lb::fixtures::{self, World, instance, service_with};
+use crate::lb::model::{BACKEND, OWN};
+use crate::lb::network::{Target, TargetGroup};
+use crate::lb::seen::Seen;
+use crate::lb::spec::{BALANCER_KEYS, GROUP_KEYS, LISTENER_KEYS};
+
+const NETWORK_CHOICES: Choices = &[
+    ("security-groups", &["sg-given"]),
+    ("load-balancer-source-ranges", &["10.0.1.0/24", "2001:db8::/32, 10.0.0.0/8"]),
+    ("security-group-prefix-lists", &["pl-1"]),
+    ("ip-address-type", &["ipv4", "dualstack"]),
+    ("ssl-cert", &["arn:one", "arn:two,arn:one", "arn:one,arn:two,arn:three"]),
+    ("ssl-negotiation-policy", &["One", "Two"]),
+    ("alpn-policy", &["HTTP2Only", "None"]),
+    ("backend-protocol", &["ssl"]),
+    ("proxy-protocol", &["*"]),
+    ("healthcheck-protocol", &["http", "TCP", "HTTPS"]),
+    ("healthcheck-port", &["10256"]),
+    ("healthcheck-interval", &["5", "20"]),
+    ("healthcheck-timeout", &["3"]),
+    ("healthcheck-success-codes", &["200"]),
+    ("healthcheck-unhealthy-threshold", &["5"]),
+    ("cross-zone-load-balancing-enabled", &["true"]),
+    ("attributes", &["zonal_shift.config.enabled=true", "access_logs.s3.enabled=true,access_logs.s3.bucket=logs"]),
+    ("listener-attributes.TCP-80", &["tcp.idle_timeout.seconds=60"]),
+    ("target-group-attributes", &["deregistration_delay.timeout_seconds=5", "proxy_protocol_v2.enabled=true"]),
+    ("target-group-attributes.80", &["deregistration_delay.timeout_seconds=7"]),
+    ("additional-resource-tags", &["team=a", "team=b,bare"]),
+];
+
+const FOREIGN_TAG: &str = "backup";
+const DRIFTS: usize = 8;
+
+fn port_lists() -> impl Strategy<Value = Value> {
+    let protocols = select(vec![&["TCP"][..], &["UDP"], &["TCP", "UDP"]]);
+    (subsequence(vec![80, 443, 53], 1..=3).prop_shuffle(), 0..2u16, protocols).prop_map(|(fronts, shift, of_53)| {
+        let ports = fronts.into_iter().zip(30000 + shift..).flat_map(|(port, node_port)| {
+            let protocols = if port == 53 { of_53 } else { &["TCP"] };
+            protocols.iter().map(move |protocol| json!({"port": port, "nodePort": node_port, "protocol": protocol}))
+        });
+        ports.collect()
+    })
+}
+
+fn nlbs() -> impl Strategy<Value = Service> {
+    let (traffic, families) = (select(&["Cluster", "Local"][..]), select(vec![&["IPv4"][..], &["IPv4", "IPv6"]]));
+    (annotations(NETWORK_CHOICES), port_lists(), traffic, families).prop_map(
+        |(mut annotations, ports, traffic, families)| {
+            annotations.extend([("type", "nlb"), ("ssl-ports", "443")]);
+            let spec = json!({
+                "ports": ports, "externalTrafficPolicy": traffic, "healthCheckNodePort": 32000, "ipFamilies": families,
+            });
+            service_with(&annotations, spec)
+        },
+    )
+}
+
+fn classics() -> impl Strategy<Value = Service> {
+    (annotations(CHOICES), super::properties::port_lists()).prop_map(|(mut annotations, ports)| {
+        annotations.retain(|(name, _)| !matches!(*name, "internal" | "subnets"));
+        annotations.extend([("type", "classic"), ("connection-draining-enabled", "true")]);
+        service_with(&annotations, json!({"ports": ports}))
+    })
+}
+
+fn runs<S: Strategy<Value = Service>>(services: fn() -> S) -> impl Strategy<Value = Vec<(Service, usize, usize)>> {
+    prop::collection::vec((services(), 0..25usize, 0..DRIFTS), 1..5)
+}
+
+fn drift(seen: &mut Seen, which: usize) {
+    let (mut network, mut classic) = (seen.network.as_mut(), seen.classic.as_mut());
+    let mut groups = seen.target_groups.values_mut();
+    match which {
+        0 => {
+            network.iter_mut().for_each(|it| drop(it.listeners.pop_first()));
+            classic.iter_mut().for_each(|it| drop((it.listeners.pop_first(), it.listener_policies.clear())));
+        }
+        1 => {
+            groups.for_each(|group| group.targets = [Target { instance: instance("i-9"), port: group.port }].into());
+            classic.iter_mut().for_each(|it| it.instances = [instance("i-9")].into());
+        }
+        2 => {
+            groups.filter_map(|group| group.check.as_mut()).for_each(|check| check.healthy = 9);
+            classic.iter_mut().filter_map(|it| it.health_check.as_mut()).for_each(|check| check.healthy = 9);
+        }
+        3 => {
+            network
+                .iter_mut()
+                .for_each(|it| drop(it.attributes.insert("load_balancing.cross_zone.enabled".into(), "true".into())));
+            seen.attributes.idle_timeout += u16::from(classic.is_some());
+        }
+        4 => {
+            [OWN, "sg-nodes"].iter().for_each(|id| seen.groups.get_mut(*id).into_iter().for_each(|it| it.rules.clear()))
+        }
+        5 => groups.next().and_then(|group| group.tags.as_mut()).into_iter().for_each(|tags| drop(tags.remove("team"))),
+        6 => {
+            let tags = network.map_or(&mut seen.tags, |network| &mut network.tags);
+            tags.iter_mut().for_each(|tags| drop(tags.insert(FOREIGN_TAG.into(), "daily".into())));
+        }
+        _ => {}
+    }
+}
+
+/// All that a user could tell two load balancers apart by. A default counts as equal to no value.
+fn looks(seen: &Seen) -> String {
+    let ours = |tags: &Tags| {
+        Tags::from_iter(tags.clone().into_iter().filter(|(key, _)| key != FOREIGN_TAG && !Applied::is_kept_in(key)))
+    };
+    let own = seen.groups.get(OWN).map(|own| (&own.rules, &own.tags));
+    let mut text = format!("{:?} {:?} {own:?}\n", seen.balancer_tags().map(ours), seen.attached_groups());
+    if let Some(classic) = &seen.classic {
+        let idle = seen.attributes.idle_timeout;
+        let draining = seen.attributes.draining_timeout.unwrap_or(300);
+        text +=
+            &format!("{:?} {:?} {:?} {idle} {draining}", classic.listeners, classic.health_check, classic.instances);
+    }
+    let Some(network) = &seen.network else { return text };
+    text += &format!("{} {:?}\n", network.dual_stack, BALANCER_KEYS.differing(&network.attributes, None));
+    for (port, it) in &network.listeners {
+        let TargetGroup { protocol, port: to, ipv6, check, targets, tags, attributes, .. } =
+            seen.group_behind(*port).unwrap();
+        let group = (protocol, to, ipv6, check, targets, tags, GROUP_KEYS.differing(attributes, None));
+        let policy = it.listener.tls_policy.as_ref().filter(|it| *it != "ELBSecurityPolicy-2016-08");
+        let more =
+            Vec::from_iter(it.more_certificates.iter().filter(|arn| Some(*arn) != it.listener.certificate.as_ref()));
+        let tls = (&it.listener.certificate, more, policy, it.listener.alpn.as_ref().filter(|it| *it != "None"));
+        let attributes = LISTENER_KEYS.differing(&it.attributes, None);
+        text += &format!("{port} {:?} {tls:?} {attributes:?} {:?} {group:?}\n", it.listener.protocol, it.tags);
+    }
+    text
+}
+
+/// Each edit is cut short, and the next comes before the controller is back.
+fn disturbed(mut world: World, run: &[(Service, usize, usize)]) -> Result<World, TestCaseError> {
+    for (service, dies_after, which) in run {
+        let plan = world.ensure(service);
+        prop_assert_eq!(&plan.faults, &[]);
+        for count in 1..=plan.steps.len() {
+            let seen = world.seen.after(&plan.steps[..count]);
+            let recorded = seen.applied().target_groups;
+            let is_attached =
+                |arn: &String| seen.network.iter().flat_map(|it| it.listeners.values()).any(|it| it.group.as_ref() == Some(arn));
+            let is_lost = |group: &&TargetGroup| !recorded.contains(&group.name) && !is_attached(&group.arn);
+            prop_assert_eq!(seen.target_groups.values().find(is_lost), None, "after {} of {}", count, plan);
+        }
+        world.seen = world.seen.after(&plan.steps[..plan.steps.len().min(*dies_after)]);
+        if world.seen.balancer_tags().is_some_and(|tags| tags.keys().any(|key| key.starts_with("aws-ccm/"))) {
+            drift(&mut world.seen, *which);
+        }
+    }
+    let (service, had_foreign_tag) =
+        (&run.last().unwrap().0, world.seen.balancer_tags().map(|it| it.contains_key(FOREIGN_TAG)));
+    world.take(&world.ensure(service));
+    prop_assert_eq!(world.adopt(service).steps, []);
+    prop_assert_eq!(world.seen.balancer_tags().unwrap().contains_key(FOREIGN_TAG), had_foreign_tag.unwrap_or(false));
+    prop_assert_eq!(world.seen.target_groups.len(), world.seen.network.as_ref().map_or(0, |it| it.listeners.len()));
+    Ok(world)
+}
+
+fn ends_as_a_calm_run(run: &[(Service, usize, usize)]) -> Result<(), TestCaseError> {
+    let (mut calm, service) = (World::v2(), &run.last().unwrap().0);
+    let mut world = disturbed(calm.clone(), run)?;
+    calm.take(&calm.ensure(service));
+    prop_assert_eq!(looks(&world.seen), looks(&calm.seen));
+    prop_assert_eq!(world.seen.applied().has(&Applied::tag("team")), calm.seen.applied().has(&Applied::tag("team")));
+    if calm.seen.groups.contains_key(BACKEND) {
+        prop_assert_eq!(&world.seen.groups["sg-nodes"].rules, &calm.seen.groups["sg-nodes"].rules);
+    }
+    world.seen.backend_users = Some(Default::default());
+    world.take(&world.delete(service));
+    world.seen.backend_users = None;
+    prop_assert_eq!(world.seen, World::v2().seen);
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn an_nlb_ends_as_if_made_afresh_and_deletion_restores_the_account(run in runs(nlbs)) {
+        ends_as_a_calm_run(&run)?;
+    }
+
+    #[test]
+    fn so_does_a_classic_load_balancer(run in runs(classics)) {
+        ends_as_a_calm_run(&run)?;
+    }
+
+    #[test]
+    fn an_adopted_nlb_converges_too(mut run in runs(nlbs)) {
+        // It has no security group, and so cannot be dual-stack for some clients only.
+        for (service, ..) in &mut run {
+            Arc::make_mut(&mut service.wish).annotations.retain(|key, _| !key.ends_with("ranges") && !key.ends_with("lists"));
+        }
+        disturbed(World::serving(&fixtures::nlb(&[])).under_v2(), &run)?;
+    }
+
+    #[test]
+    fn no_step_of_an_edit_leaves_a_port_without_targets((first, second, fleet) in (nlbs(), nlbs(), fleets())) {
+        let mut world = World { backends: fleet, ..World::v2() };
+        world.take(&world.ensure(&first));
+        let steps = world.ensure(&second).steps;
+        let (before, after) = (world.seen.network.clone().unwrap(), world.seen.after(&steps).network.unwrap());
+        let lives_on = |port: &&u16| {
+            let is_remade = before.dual_stack != after.dual_stack && before.listeners[port].listener.protocol.has_udp();
+            after.listeners.contains_key(port) && !is_remade
+        };
+        for count in 1..=steps.len() {
+            let seen = world.seen.after(&steps[..count]);
+            for port in before.listeners.keys().filter(lives_on) {
+                let targets = seen.group_behind(*port).map(|group| group.targets.len());
+                prop_assert_eq!(targets, Some(world.backends.running.len()), "port {} after {}", port, steps[count - 1]);
+            }
+        }
+    }
+
+    #[test]
+    fn any_text_in_any_annotation_is_accepted_or_refused(
+        (kind, annotation, text) in (select(&["classic", "nlb"][..]), select(crate::lb::annotations::ALL), ".{0,200}"),
+    ) {
+        let name = annotation.key.rsplit('/').next().unwrap().trim_start_matches("aws-load-balancer-");
+        let name = name.replace("<PROTOCOL>", "TCP").replace("<port>", "80");
+        let (world, service) = (World::v2(), fixtures::service(&[("type", kind), (&name, &text)]));
+        match fixtures::parse(&service, &world.policy) {
+            Ok(_) => drop(world.seen.after(&world.ensure(&service).steps)),
+            Err(faults) => prop_assert!(faults.to_string().contains(annotation.stem()), "{faults}"),
+        }
+    }
+}

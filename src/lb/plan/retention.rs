@@ -1,0 +1,121 @@
+//! Leaving a load balancer behind for a later Service, in place of deleting it.
+
+use super::{Plan, Planner, Situation};
+use crate::k8s::service::Wish;
+use crate::lb::backends::Backends;
+use crate::lb::ownership::{self, RETAINED_TAG};
+use crate::lb::policy::{Identity, UID_TAG};
+use crate::lb::step::{ClassicStep, NetworkStep};
+
+impl Situation<'_> {
+    /// Retains or deletes, as the Service's deletion policy says. One that cannot be read does neither.
+    pub fn give_up(self, identity: &Identity, wish: &Wish) -> Plan {
+        match ownership::retains(wish) {
+            _ if identity.found.is_none() => self.delete(identity),
+            Ok(false) => self.delete(identity),
+            Ok(true) => {
+                let nobody = Backends::default();
+                let mut planner = Planner::new(Situation { backends: &nobody, ..self }, identity);
+                planner.retain();
+                planner.plan
+            }
+            Err(fault) => Plan { faults: vec![fault], ..Plan::default() },
+        }
+    }
+}
+
+impl Planner<'_> {
+    /// It gets no backends, as its node ports will be given to other Services.
+    /// The tag comes last, as it lets a successor in.
+    fn retain(&mut self) {
+        if let Some(classic) = self.seen.classic.as_ref().filter(|classic| !classic.instances.is_empty()) {
+            self.on_classic(ClassicStep::Deregister(classic.instances.clone()));
+        }
+        self.register_all_targets();
+        self.detach_backend_group();
+        let mut tags = self.policy.ownership_tags(self.identity);
+        tags.extend([(UID_TAG.into(), self.identity.uid.clone()), (RETAINED_TAG.into(), "true".into())]);
+        tags.retain(|key, value| self.seen.balancer_tags().and_then(|seen| seen.get(key)) != Some(value));
+        match &self.seen.classic {
+            _ if tags.is_empty() || self.seen.hostname().is_none() => {}
+            Some(_) => self.on_classic(ClassicStep::AddTags(tags)),
+            None => self.on_network(NetworkStep::AddTags(tags)),
+        }
+        self.tidy_backend_group();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::k8s::service::{DELETION_POLICY, Service};
+    use crate::lb::fixtures::{World, service};
+    use crate::lb::ownership::{Claim, Found};
+    use crate::lb::plan::Occasion;
+    use crate::lb::spec::Spec;
+    use crate::lb::step::{GroupStep, Step};
+
+    /// A world in which a Service of this type has the load balancer `shop`.
+    fn serving(kind: &str) -> (World, Service) {
+        let (mut world, service) = (World::v2(), service(&[("type", kind), ("name", "shop")]));
+        world.take(&world.ensure(&service));
+        (world, service)
+    }
+
+    fn found(world: &World, service: &Service) -> Arc<Found> {
+        let (kind, tags) = (world.policy.kind(&service.wish), world.seen.balancer_tags().cloned());
+        Arc::new(Found { name: "shop".into(), kind, tags, ..Found::default() })
+    }
+
+    fn give_up(world: &World, service: &Service, policy: &str) -> Plan {
+        let mut wish = (*service.wish).clone();
+        wish.annotations.insert(DELETION_POLICY.into(), policy.into());
+        world.situation().give_up(&world.policy.identity_with(service, found(world, service)), &wish)
+    }
+
+    fn has_targets(world: &World) -> bool {
+        world.seen.classic.iter().any(|it| !it.instances.is_empty())
+            || world.seen.target_groups.values().any(|it| !it.targets.is_empty())
+    }
+
+    #[test]
+    fn a_retained_load_balancer_rests_until_its_successor_takes_all_of_it() {
+        for kind in ["nlb", "classic"] {
+            let (mut world, service) = serving(kind);
+            let successor = Service { uid: "later".into(), ..service.clone() };
+            assert_eq!(world.policy.claim(&successor, &found(&world, &service)), Claim::Foreign);
+
+            world.take(&give_up(&world, &service, "Retain"));
+            assert!(world.seen.hostname().is_some() && !has_targets(&world));
+            assert_eq!(give_up(&world, &service, "Retain").steps, []);
+            assert_eq!(world.policy.claim(&successor, &found(&world, &service)), Claim::Bequeathed);
+
+            let ensure = |world: &World| {
+                let identity = world.policy.identity_with(&successor, found(world, &successor));
+                world.situation().ensure(&Spec::parse(&successor, identity, &world.policy).unwrap(), Occasion::Routine)
+            };
+            let takeover = ensure(&world);
+            assert!(!takeover.steps.iter().any(|it| matches!(it, Step::Group(GroupStep::Create { .. }))), "{takeover}");
+            world.take(&takeover);
+            assert!(has_targets(&world) && !found(&world, &successor).is_retained());
+            assert_eq!(world.policy.claim(&service, &found(&world, &service)), Claim::Foreign);
+            assert_eq!(ensure(&world).steps, []);
+
+            world.take(&give_up(&world, &successor, "Delete"));
+            assert!(world.seen.hostname().is_none() && world.seen.target_groups.is_empty());
+            assert!(world.seen.groups.values().all(|group| !group.tags.contains_key(UID_TAG)));
+        }
+    }
+
+    #[test]
+    fn a_misspelt_policy_or_deletion_protection_holds_everything_back() {
+        let (mut world, service) = serving("nlb");
+        let misspelt = give_up(&world, &service, "Retian");
+        world.seen.network.as_mut().unwrap().attributes.insert("deletion_protection.enabled".into(), "true".into());
+        for (plan, cause) in [(misspelt, "Retian"), (give_up(&world, &service, ""), "deletion protection")] {
+            assert!(plan.steps.is_empty() && plan.faults[0].to_string().contains(cause), "{plan}");
+        }
+    }
+}
