@@ -151,8 +151,9 @@ fn disturbed(mut world: World, run: &[(Service, usize, usize)]) -> Result<World,
         for count in 1..=plan.steps.len() {
             let seen = world.seen.after(&plan.steps[..count]);
             let recorded = seen.applied().target_groups;
-            let is_attached =
-                |arn: &String| seen.network.iter().flat_map(|it| it.listeners.values()).any(|it| it.group.as_ref() == Some(arn));
+            let is_attached = |arn: &String| {
+                seen.network.iter().flat_map(|it| it.listeners.values()).any(|it| it.group.as_ref() == Some(arn))
+            };
             let is_lost = |group: &&TargetGroup| !recorded.contains(&group.name) && !is_attached(&group.arn);
             prop_assert_eq!(seen.target_groups.values().find(is_lost), None, "after {} of {}", count, plan);
         }

@@ -113,6 +113,18 @@ fn our_tags_change_while_others_stay() {
 }
 
 #[test]
+fn no_annotation_sets_a_tag_that_tells_what_is_ours() {
+    let mut adopted = World::serving(&service(&[])).under_v2();
+    edit(&mut adopted, &service(&[]));
+    for key in ["aws-ccm/applied", UID_TAG, "aws-ccm/retained", "kubernetes.io/cluster/other", "KubernetesCluster"] {
+        let forging = service(&[(TAGS, &format!("{key}=true"))]);
+        assert!(fixtures::parse(&forging, &adopted.policy).is_err(), "{key}");
+        let plan = adopted.ensure(&forging);
+        assert_eq!((plan.steps.len(), plan.warnings.len()), (0, 1), "{plan}");
+    }
+}
+
+#[test]
 fn what_aws_cannot_change_is_refused() {
     let fixed = [("subnets", "subnet-a1"), ("eip-allocations", "eipalloc-1")];
     let more_addresses = |count| [("attributes", count)];
