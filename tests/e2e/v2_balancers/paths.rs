@@ -16,9 +16,9 @@ async fn under_both_providers_allowed_clients_and_health_checks_get_through_and_
         let controller = launch.start().await;
         let services = [
             (service("classic", &["80"], classic), "80"),
-            (service("classic-local", &["80"], classic).local_traffic(32001), "80"),
+            (service("classic-local", &["80"], classic).local_traffic(30001), "80"),
             (service("nlb", &["80"], "type=nlb"), "80"),
-            (service("nlb-local", &["80"], "type=nlb").local_traffic(32002), "80"),
+            (service("nlb-local", &["80"], "type=nlb").local_traffic(30002), "80"),
             (service("nlb-probed", &["80"], "type=nlb healthcheck-port=10256"), "80"),
             (service("nlb-udp", &["53/UDP"], "type=nlb"), "53/UDP"),
         ];
@@ -181,4 +181,36 @@ async fn tcp_and_udp_share_a_port_and_both_families_are_served() {
     assert_shut_out(&bed, stranger6, &narrow, "80");
     assert_shut_out(&bed, stranger6, &udp, "53/UDP");
     assert_shut_out(&bed, client6, &single, "80");
+}
+
+#[tokio::test]
+async fn a_new_service_gets_its_node_rules_although_reads_lag_behind_a_crashed_removal() {
+    let (bed, _, controller) = cluster().await;
+    serve(&bed, NewService::named("last")).await;
+    let revoking = bed.aws.inject(Fault::hold().on("RevokeSecurityGroupIngress"));
+    bed.kube.delete_service("last").await;
+    bed.eventually("the rules are about to go", async || revoking.hits() > 0).await;
+    bed.aws.freeze_reads();
+    let deleting = bed.aws.inject(Fault::hang().on("DeleteSecurityGroup"));
+    revoking.clear();
+    bed.eventually("the group is about to go", async || deleting.hits() > 0).await;
+    controller.kill();
+
+    deleting.clear();
+    add(&bed, NewService::named("next")).await;
+    let controller = controller.launch().start().await;
+    visited(&controller, &["next"]).await;
+    bed.aws.settle();
+    bed.service_gone("last").await;
+    let host = ready(&bed, "next").await;
+    becomes(&bed, json!({"Ok": null}), |aws| serves(aws, CLIENT, &host, "80")).await;
+
+    // A process that finds nothing to do, as the rules only seem to be there, looks at them once more.
+    controller.stop().await;
+    bed.aws.freeze_reads();
+    bed.aws.edit(|aws| aws.security_groups.get_mut(&bed.network.node_group).unwrap().ingress.clear());
+    visited(&controller.launch().start().await, &["next"]).await;
+    assert_shut_out(&bed, CLIENT, &host, "80");
+    bed.aws.settle();
+    becomes(&bed, json!({"Ok": null}), |aws| serves(aws, CLIENT, &host, "80")).await;
 }
