@@ -66,7 +66,7 @@ fn listeners(wish: &Wish, trims: bool, reader: &mut Reader) -> Vec<Listener> {
         if encrypted.is_none() {
             reader.refuse(annotations::BACKEND_PROTOCOL, "use tcp, ssl, http or https, in lower case");
         }
-        tls::check_certificate(reader);
+        tls::check_certificate(false, reader);
     }
     listeners
 }

@@ -145,7 +145,7 @@ fn forwards(service: &Service, policy: &Policy, trims: bool, reader: &mut Reader
     };
     let forwards: Vec<_> = wish.ports.iter().filter_map(forward).collect();
     if forwards.iter().any(|it| it.listener.certificate.is_some()) {
-        tls::check_certificate(reader);
+        tls::check_certificate(policy.provider.applies_every_edit, reader);
         tls_policy.into_iter().for_each(|policy| tls::check_policy(policy, reader));
     }
     forwards

@@ -57,6 +57,13 @@ fn an_ipv6_range_is_refused_only_where_it_would_become_a_rule() {
 }
 
 #[test]
+fn the_name_of_a_certificate_may_hold_a_comma() {
+    for kind in ["", "nlb"] {
+        parse(&[("type", kind), ("ssl-cert", "arn:aws:iam::111122223333:server-certificate/a,b")]);
+    }
+}
+
+#[test]
 fn the_field_wins_over_the_annotation_and_host_bits_are_cleared() {
     let spec = json!({"loadBalancerSourceRanges": [" 10.1.2.3/8", "10.0.0.0/8"]});
     let spec = fixtures::parse(&service_with(&[("load-balancer-source-ranges", "bad")], spec), &policy()).unwrap();

@@ -23,12 +23,12 @@ pub(super) fn certificates<'a>(
 }
 
 /// For a Service that has a port with TLS.
-pub(super) fn check_certificate(reader: &mut Reader) {
-    let is_arn = |arn: &str| arn.to_ascii_lowercase().starts_with("arn:");
-    if reader
-        .text(annotations::CERTIFICATE)
-        .is_some_and(|text| !is_arn(text) || !text.split(',').map(str::trim).all(is_arn))
-    {
+pub(super) fn check_certificate(is_list: bool, reader: &mut Reader) {
+    let is_arn = |text: &str| text.to_ascii_lowercase().starts_with("arn:");
+    // The name of an IAM certificate may hold a comma, so only a list is split.
+    let are_arns =
+        |text: &str| text.split(|c| is_list && c == ',').all(|arn| is_arn(if is_list { arn.trim() } else { arn }));
+    if reader.text(annotations::CERTIFICATE).is_some_and(|text| !are_arns(text)) {
         reader.refuse(annotations::CERTIFICATE, "use the ARN of an ACM or IAM certificate");
     }
 }
