@@ -3,6 +3,7 @@
 pub mod app;
 pub mod aws;
 pub mod cluster;
+pub mod commands;
 pub mod config;
 pub mod controllers;
 pub mod election;
@@ -14,10 +15,10 @@ pub mod machine;
 pub mod metrics;
 pub mod provider;
 pub mod rate;
-pub mod server;
-pub mod spelling;
 #[cfg(test)]
 mod reference;
+pub mod server;
+pub mod spelling;
 
 /// An error with its causes on one line, leaving out those that it already quotes.
 pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {

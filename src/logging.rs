@@ -20,6 +20,10 @@ static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 /// Starts logging, and logs the warnings about the flags.
 pub fn init(flags: &Flags) {
+    // A command speaks for itself, unless asked for detail.
+    if flags.command.is_some() && flags.verbosity < 3 {
+        return;
+    }
     subscriber(flags.verbosity, *FORMAT.get_or_init(|| flags.logging_format), std::io::stderr).init();
     tracing::info!(version = %flags.version(), provider = %flags.cloud_provider, "Starting");
     for warning in flags.warnings() {

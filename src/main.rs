@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use aws_cloud_controller_manager::config::Flags;
-use aws_cloud_controller_manager::{app, logging};
+use aws_cloud_controller_manager::{app, commands, logging};
 use tokio::signal::unix::{SignalKind, signal};
 
 fn main() -> ExitCode {
@@ -11,7 +11,7 @@ fn main() -> ExitCode {
 
     let failure = match Flags::from_args(std::env::args_os()) {
         Ok(flags) => match run(flags) {
-            Ok(()) => return ExitCode::SUCCESS,
+            Ok(status) => return status,
             Err(error) => format!("error: {error:#}"),
         },
         Err(error) if error.use_stderr() => error.to_string(),
@@ -21,9 +21,13 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(flags: Flags) -> anyhow::Result<()> {
+fn run(flags: Flags) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
     let outcome = runtime.block_on(async {
+        if let Some(command) = flags.command.clone() {
+            logging::init(&flags);
+            return commands::run(command, flags).await;
+        }
         // As process 1 of a container we get no default handlers.
         let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
         let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
@@ -33,10 +37,10 @@ fn run(flags: Flags) -> anyhow::Result<()> {
             biased;
             _ = terminate.recv() => "SIGTERM",
             _ = interrupt.recv() => "SIGINT",
-            outcome = app::run(flags) => return outcome,
+            outcome = app::run(flags) => return outcome.map(|()| ExitCode::SUCCESS),
         };
         tracing::info!("Stopping on {signal}");
-        Ok(())
+        Ok(ExitCode::SUCCESS)
     });
     // Dropping the runtime would wait for any DNS look-up that hangs.
     runtime.shutdown_background();

@@ -10,6 +10,6 @@ pub use cloud::{
 };
 pub use controller::Controller;
 pub use flags::{
-    AccessFlags, ElectionFlags, Flags, HealthFlags, HealthTaints, HttpsFlags, KubeFlags, List, LogFormat, NodeFlags, RouteFlags, ServiceFlags,
-    TaggingFlags,
+    AccessFlags, CleanupFlags, Command, ElectionFlags, Flags, HealthFlags, HealthTaints, HttpsFlags, KubeFlags, List,
+    LogFormat, NodeFlags, Output, ReportFlags, RouteFlags, ServiceFlags, TaggingFlags,
 };

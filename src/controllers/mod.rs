@@ -3,6 +3,7 @@
 pub mod health;
 pub mod lifecycle;
 pub mod node;
+pub mod preview;
 mod resolve;
 pub mod route;
 pub mod service;

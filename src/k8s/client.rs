@@ -99,6 +99,24 @@ pub async fn load_config(flags: &KubeFlags) -> anyhow::Result<kube::Config> {
     Ok(config)
 }
 
+/// For the commands: `--kubeconfig`, else `KUBECONFIG`, else `~/.kube/config`, else the Pod's own account.
+pub async fn load_like_kubectl(flags: &KubeFlags, context: Option<String>) -> anyhow::Result<kube::Config> {
+    let at_home = std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
+    let file = match &flags.kubeconfig {
+        Some(path) => Kubeconfig::read_from(path),
+        None if at_home || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty()) => Kubeconfig::read(),
+        None => return load_config(flags).await.context("there is no kubeconfig in KUBECONFIG or ~/.kube/config"),
+    };
+    let options = KubeConfigOptions { context, ..Default::default() };
+    let config =
+        async { anyhow::Ok(kube::Config::from_custom_kubeconfig(file.map_err(without_excerpt)?, &options).await?) };
+    let mut config = config.await.context("cannot use the kubeconfig")?;
+    if let Some(master) = &flags.master {
+        config.cluster_url = parse_master(master)?;
+    }
+    Ok(config)
+}
+
 pub async fn read_kubeconfig(path: &Path) -> anyhow::Result<kube::Config> {
     let file = Kubeconfig::read_from(path).map_err(without_excerpt)?;
     Ok(kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)

@@ -66,6 +66,11 @@ impl Recorder {
         (Self(sender), sink.run(receiver))
     }
 
+    /// One whose events go nowhere.
+    pub fn silent() -> Self {
+        Self(mpsc::channel(1).0)
+    }
+
     pub fn normal(&self, subject: Subject, reason: &'static str, message: impl Into<String>) {
         self.record(Event { subject, warning: false, reason, message: message.into() });
     }

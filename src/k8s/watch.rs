@@ -17,6 +17,7 @@ use super::client::Kube;
 
 /// A page is held as text while it is parsed, and Nodes run to tens of kilobytes, so this sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
+const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 /// Keeps a server that lists but will not watch from being asked for everything without a break.
 const RELISTING_PAUSE: Duration = Duration::from_secs(5);
 
@@ -103,11 +104,31 @@ impl<T: Object> Store<T> {
         }));
     }
 
+    /// The objects as they are now, with no watch and no second attempt.
+    pub async fn listed(kube: &Kube) -> anyhow::Result<Self> {
+        let (store, mut listed) = (Self::default(), HashSet::new());
+        let mut events = Self::events(kube).boxed();
+        while !*store.shared.filled.borrow() {
+            let event = tokio::time::timeout(PAGE_DEADLINE, events.next()).await.ok().flatten();
+            let event = event.ok_or_else(|| anyhow::anyhow!("the API server did not answer"))?;
+            store.handle(event.map_err(|error| anyhow::anyhow!(crate::causes(&error)))?, &mut listed);
+        }
+        Ok(store)
+    }
+
+    /// Changes a store that no watch keeps, to plan for what would follow from a write.
+    pub fn assume(&self, key: Arc<str>, object: Option<T>) {
+        self.set(key, object.map(Arc::new));
+    }
+
+    fn events(kube: &Kube) -> impl futures::Stream<Item = watcher::Result<watcher::Event<Watched<T>>>> + use<T> {
+        watcher(kube::Api::all(kube.client()), watcher::Config::default().page_size(PAGE_SIZE))
+    }
+
     /// Keeps the store up to date for ever.
     pub async fn follow(self, kube: Kube) {
         loop {
-            let api = kube::Api::<Watched<T>>::all(kube.client());
-            let mut events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
+            let mut events = Self::events(&kube).default_backoff().boxed();
             let mut listed = HashSet::new();
             while let Some(event) = events.next().await {
                 match event {

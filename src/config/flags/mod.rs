@@ -1,6 +1,7 @@
 //! The command line. A flag is one field here; `syntax` and `value` make clap read it as Go's pflag would.
 
 mod check;
+mod command;
 mod election;
 mod health;
 mod https;
@@ -20,9 +21,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use ipnet::IpNet;
 
+pub use self::command::{CleanupFlags, Command, Output, ReportFlags};
 pub use self::election::ElectionFlags;
 pub use self::health::{HealthFlags, HealthTaints};
 pub use self::https::{AccessFlags, HttpsFlags};
@@ -102,6 +104,9 @@ pub struct Flags {
     #[command(flatten, next_help_heading = "HTTPS access")]
     pub access: AccessFlags,
 
+    /// `None` runs the controller.
+    #[arg(skip)]
+    pub command: Option<Command>,
     #[arg(skip)]
     enabled: BTreeSet<Controller>,
     #[arg(skip)]
@@ -188,17 +193,36 @@ impl Flags {
     /// Parses and checks a command line whose first word is the program's name.
     /// As usual with clap, `--help` and `--version` come back as errors whose `use_stderr()` is false.
     pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, clap::Error> {
-        let command = Self::all_arguments();
-        let args = syntax::normalise(&command, args.into_iter().map(Into::into)).map_err(|fault| refusal(&[fault]))?;
+        let mut args = args.into_iter().map(Into::into).peekable();
+        let (program, mut parser) = (args.next(), Self::all_arguments());
+        let name =
+            args.peek().and_then(|word: &OsString| word.to_str()).filter(|word| parser.find_subcommand(word).is_some());
+        let name = name.map(str::to_owned);
+        if name.is_some() {
+            parser.build();
+        }
+        let syntax = name.and_then(|name| parser.find_subcommand(name)).unwrap_or(&parser);
+        let args = syntax::normalise(syntax, program.into_iter().chain(args)).map_err(|fault| refusal(&[fault]))?;
         Version::print_if_asked(&args)?;
-        let matches = command.try_get_matches_from(args)?;
-        let mut flags = Self::from_arg_matches(&matches)?;
+        let mut matches = parser.try_get_matches_from(args)?;
+        let mut command = None;
+        if let Some((name, own)) = matches.remove_subcommand() {
+            if name == "completion" {
+                return Err(command::completion(&own));
+            }
+            (command, matches) = (Some(Command::from_matches(&name, &own)?), own);
+        }
+        let mut flags = Self { command, ..Self::from_arg_matches(&matches)? };
         let faults = [flags.check(), ignored::faults(&matches, flags.https.secure_port)].concat();
         flags.warnings.extend(ignored::warnings(&matches));
         if faults.is_empty() { Ok(flags) } else { Err(refusal(&faults)) }
     }
 
-    fn all_arguments() -> Command {
+    fn all_arguments() -> clap::Command {
+        command::add_to(Self::controller_arguments())
+    }
+
+    fn controller_arguments() -> clap::Command {
         Self::command().args(ignored::arguments()).mut_args(syntax::let_booleans_stand_alone)
     }
 

@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep};
 use self::observe::Observer;
 use self::plan::{Case, NodePlan, Patient, Step};
 use super::Context;
+use super::preview::Preview;
 use crate::aws::AwsError;
 use crate::k8s::condition::Problem;
 use crate::k8s::node::Node;
@@ -85,6 +86,22 @@ pub async fn run(ctx: Context) {
         unseen_evictions: Mutex::default(),
     };
     tokio::join!(health.poll_status(), health.poll_spot(), health.write(), health.measure());
+}
+
+pub async fn preview(ctx: &Context) -> Vec<Preview> {
+    let observer = Observer::new(ctx.aws.clone(), ctx.flags.health.ec2_health_period);
+    let outcomes = [observer.poll_status(patients(ctx)).await, observer.poll_spot().await];
+    // The controller shows a denial in the conditions, and so do we.
+    let errors = outcomes.into_iter().filter_map(Result::err).filter(|error| !error.is_denied());
+    let case = |Patient { node, id }| Case { node, findings: observer.findings(&id), may_be_evicting: false };
+    let plans = plan::plan(&Vec::from_iter(patients(ctx).into_iter().map(case)), ctx.flags.health.taints());
+    let previews = plans.into_iter().map(|NodePlan { node, steps }| {
+        steps.into_iter().fold(Preview::of_node(&node), |preview, step| {
+            let evicts = matches!(&step, Step::SetTaints(taints) if plan::evicts(taints));
+            preview.step(step, evicts)
+        })
+    });
+    previews.chain([errors.fold(Preview::new("EC2 health", ""), Preview::error)]).collect()
 }
 
 fn patients(ctx: &Context) -> Vec<Patient> {

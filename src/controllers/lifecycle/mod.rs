@@ -12,6 +12,7 @@ use serde_json::json;
 use self::absence::Absences;
 use self::plan::{Rules, SHUTDOWN_TAINT, Step};
 use super::Context;
+use super::preview::Preview;
 use super::resolve::Unresolved;
 use crate::k8s::client::{KubeError, Patch};
 use crate::k8s::node::{Node, Taint};
@@ -27,6 +28,22 @@ pub async fn run(ctx: Context) {
         tracing::debug!("Lifecycle pass done");
         tokio::time::sleep(ctx.flags.nodes.node_monitor_period).await;
     }
+}
+
+pub async fn preview(ctx: &Context) -> Vec<Preview> {
+    // It takes two passes to believe that an instance is gone.
+    let mut absences = Absences::default();
+    observe_and_plan(ctx, &mut absences).await;
+    let preview = |(node, step): (Arc<Node>, Step)| {
+        let deletes = matches!(step, Step::DeleteTerminated(_) | Step::DeleteAbsent(_));
+        if deletes && node.deleting {
+            return None;
+        } else if deletes {
+            ctx.nodes.assume(node.name.clone(), None);
+        }
+        Some(Preview::of_node(&node).step(step, false))
+    };
+    observe_and_plan(ctx, &mut absences).await.into_iter().filter_map(preview).collect()
 }
 
 async fn observe_and_plan(ctx: &Context, absences: &mut Absences) -> Vec<(Arc<Node>, Step)> {

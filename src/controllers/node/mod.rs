@@ -7,6 +7,7 @@ mod labels;
 mod naming;
 mod placement;
 mod plan;
+mod preview;
 mod refresh;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use self::apply::{Interrupted, apply};
 
 use self::placement::Placements;
 use self::plan::{Placement, Refusal, Rules, Step};
+pub use self::preview::preview;
 use super::Context;
 use super::resolve::{Machine, Unresolved};
 use crate::aws::INSTANCES_PER_CALL;

@@ -9,8 +9,9 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::plan::{NodePlan, Plan, Step, is_available};
+use super::plan::{NodePlan, Plan, Step};
 use super::recent::RecentWrites;
+use super::verdict::{Verdict, is_available};
 use crate::aws::{AwsError, ErrorKind};
 use crate::controllers::Context;
 use crate::k8s::client::Patch;
@@ -135,16 +136,12 @@ impl Pass<'_> {
         let Some(node) = self.ctx.nodes.get(&planned_for.name).filter(|node| node.uid == planned_for.uid) else {
             return;
         };
-        let (status, reason) = if faults.is_empty() { ("False", "RouteCreated") } else { ("True", "NoRouteCreated") };
-        let message = if faults.is_empty() { "The Node's pod CIDRs are routed".into() } else { faults.join("; ") };
-        let same_status = node.condition(NETWORK_UNAVAILABLE).filter(|old| &*old.status == status);
-        let tells_cause = self.ctx.policy().routes.message_follows_cause && !faults.is_empty();
-        if same_status.is_some_and(|old| &*old.reason == reason && (!tells_cause || *old.message == message)) {
-            return;
-        }
+        let Some(verdict) = Verdict::for_node(&node, faults, &self.ctx.policy().routes) else { return };
+        tracing::debug!(node = &*node.name, step = %verdict, "Patching the Node");
+        let Verdict { status, reason, message, is_transition } = verdict;
         let now = json!(Time(Timestamp::now()));
         let mut condition = json!({"type": NETWORK_UNAVAILABLE, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now});
-        if same_status.is_none_or(|old| &*old.reason != reason) {
+        if is_transition {
             condition["lastTransitionTime"] = now;
         }
         let patch = json!({"metadata": {"uid": node.uid}, "status": {"conditions": [condition]}});

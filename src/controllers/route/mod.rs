@@ -6,6 +6,7 @@ mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod recent;
+mod verdict;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,11 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+pub use self::observe::tables;
+use self::plan::Step;
+use self::verdict::Verdict;
 use super::Context;
+use super::preview::Preview;
 use crate::k8s::node::Node;
 use crate::metrics;
 
@@ -56,6 +61,26 @@ pub async fn run(ctx: Context) {
             () = changed.notified() => {}
         }
     }
+}
+
+pub async fn preview(ctx: &Context) -> Vec<Preview> {
+    let (policy, unowned) = (&ctx.policy().routes, Preview::new("Routes", ""));
+    let plan = match observe::observe_and_plan(ctx, &recent::RecentWrites::default(), policy.by_interface).await {
+        Ok(plan) => plan,
+        Err(error) if error.is::<crate::aws::AwsError>() => return vec![unowned.error(error)],
+        Err(refusal) => return vec![unowned.refusal(refusal)],
+    };
+    let with_step = |preview: Preview, step: &Step| {
+        let cuts = matches!(step, Step::Delete { route, .. } | Step::Replace { route, .. } if !route.blackhole);
+        preview.step(step, cuts)
+    };
+    let nodes = plan.nodes.iter().map(|it| {
+        let preview = it.steps.iter().fold(Preview::of_node(&it.node), with_step);
+        let is_decided = !it.undecided || !it.faults.is_empty();
+        let verdict = Verdict::for_node(&it.node, &it.faults, policy).filter(|_| is_decided);
+        it.faults.iter().fold(preview.harmless_steps(verdict), Preview::refusal)
+    });
+    [plan.surplus.iter().fold(unowned, with_step)].into_iter().chain(nodes).collect()
 }
 
 /// All of a Node that its routes depend on.

@@ -4,6 +4,7 @@ use anyhow::{bail, ensure};
 
 use super::plan::{self, Plan, Rules, Seen, Table};
 use super::recent::RecentWrites;
+use super::verdict::is_available;
 use crate::aws::RouteTable;
 use crate::controllers::Context;
 use crate::k8s::node::Node;
@@ -21,7 +22,7 @@ pub async fn observe_and_plan(ctx: &Context, recent: &RecentWrites, audit: bool)
     // Read after the tables, so that no route is newer than our view of the Nodes.
     let (ours, foreign): (Vec<_>, Vec<_>) =
         ctx.nodes.unfiltered().all().into_iter().partition(|it| ctx.nodes.admits(it));
-    let is_suspect = |node: &Node| audit || (policy.by_interface && !plan::is_available(node));
+    let is_suspect = |node: &Node| audit || (policy.by_interface && !is_available(node));
     let (settled, open): (Vec<_>, Vec<_>) = ours
         .into_iter()
         .partition(|node| node.pod_cidrs.is_empty() || (!is_suspect(node) && plan::is_routed(node, &tables)));
@@ -32,14 +33,14 @@ pub async fn observe_and_plan(ctx: &Context, recent: &RecentWrites, audit: bool)
     let spared = foreign.iter().flat_map(|node| &node.pod_cidrs).copied().collect();
     let mut plan = plan::plan(&tables, &nodes, &Rules { cluster_cidrs: ctx.flags.cluster_cidrs(), spared, policy });
     // One listing without a table is no reason to take working Nodes out of service.
-    for node in plan.nodes.iter_mut().filter(|it| !plan::is_available(&it.node)) {
+    for node in plan.nodes.iter_mut().filter(|it| !is_available(&it.node)) {
         node.faults.extend(missing.clone());
     }
     Ok(plan)
 }
 
 /// The tables, and what to say if some that the config names are missing.
-async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, Option<String>)> {
+pub async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, Option<String>)> {
     let named = &ctx.config.routes.tables;
     if !named.is_empty() {
         let tables = ctx.aws.route_tables_by_id(named).await?;

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use crate::aws::{Instance, InstanceState, Route, RouteTable, Target};
 use crate::controllers::resolve::{Machine, Resolved, Unresolved};
-use crate::k8s::node::{NETWORK_UNAVAILABLE, Node};
+use crate::k8s::node::Node;
 use crate::machine::InstanceId;
 use crate::provider::RoutePolicy;
 
@@ -116,11 +116,6 @@ impl<'a> Table<'a> {
     fn delete(&self, route: &Route) -> Step {
         Step::Delete { table: self.id.to_owned(), route: route.clone() }
     }
-}
-
-/// Whether its condition says that all is well.
-pub fn is_available(node: &Node) -> bool {
-    node.condition(NETWORK_UNAVAILABLE).is_some_and(|condition| &*condition.status == "False")
 }
 
 /// A converged Node needs no look-up.

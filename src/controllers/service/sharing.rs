@@ -93,7 +93,7 @@ impl Controller {
         how(Situation { policy: &self.account.policy, seen, backends, peers: &self.peers(service) })
     }
 
-    fn peers(&self, of: &Service) -> Peers {
+    pub(super) fn peers(&self, of: &Service) -> Peers {
         let mut peers = Peers::default();
         for peer in self.served().filter(|peer| peer.uid != of.uid) {
             let identity = self.identity(&peer);

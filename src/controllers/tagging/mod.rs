@@ -14,6 +14,7 @@ use serde_json::json;
 
 use self::plan::{LABEL, Plan};
 use super::Context;
+use super::preview::Preview;
 use crate::aws::AwsError;
 use crate::k8s::client::{KubeError, Patch};
 use crate::k8s::node::Node;
@@ -51,6 +52,21 @@ pub async fn run(ctx: Context) {
     join_all((0..workers).map(|_| tagger.work())).await;
 }
 
+pub fn preview(ctx: &Context) -> Vec<Preview> {
+    let tags = ctx.flags.tagging.tags();
+    let ids = ctx.nodes.all().iter().filter_map(|node| node.instance_id()).collect();
+    let planned = plan_for(ctx, ids, &plan::digest(tags)).tag.into_iter();
+    let nodes = planned.flat_map(|(id, nodes)| nodes.into_iter().map(move |node| (id.clone(), node)));
+    nodes.map(|(id, node)| Preview::of_node(&node).step(format_args!("tag {id} with {tags:?}"), false)).collect()
+}
+
+fn plan_for(ctx: &Context, ids: Vec<InstanceId>, digest: &str) -> Plan {
+    let is_unchecked = |node: &Node| ctx.policy().nodes.checks_identity && node.needs_initialising();
+    let needs_tags =
+        |node: &Node| ctx.nodes.admits(node) && !is_unchecked(node) && node.labels.get(LABEL) != Some(digest);
+    plan::plan(ids, &ctx.nodes.unfiltered().all(), needs_tags)
+}
+
 struct Tagger<'a> {
     ctx: &'a Context,
     queue: Queue<InstanceId>,
@@ -61,18 +77,14 @@ struct Tagger<'a> {
 
 impl Tagger<'_> {
     async fn work(&self) {
-        let (aws, nodes, tags) = (&self.ctx.aws, &self.ctx.nodes, self.ctx.flags.tagging.tags());
-        let waits_for_check = self.ctx.policy().nodes.checks_identity;
+        let (aws, tags) = (&self.ctx.aws, self.ctx.flags.tagging.tags());
+
         loop {
             let ids = self.queue.take(self.batch).await;
             if let Some(limit) = &self.limit {
                 join_all(ids.iter().map(|_| limit.take())).await;
             }
-            let Plan { tag, untag, settled } = plan::plan(ids, &nodes.unfiltered().all(), |node| {
-                nodes.admits(node)
-                    && !(waits_for_check && node.needs_initialising())
-                    && node.labels.get(LABEL) != Some(&self.digest)
-            });
+            let Plan { tag, untag, settled } = plan_for(self.ctx, ids, &self.digest);
             settled.into_iter().for_each(|id| self.queue.finish(id, Outcome::Done));
 
             let results = for_each(&untag, |ids| aws.delete_tags(ids, tags)).await;

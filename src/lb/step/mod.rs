@@ -136,6 +136,7 @@ impl Step {
     }
 }
 
+/// The alternate form leaves out the mark on a step that interrupts traffic.
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -145,7 +146,7 @@ impl fmt::Display for Step {
             Self::Listener { listener, step } => write!(f, "listener {}: {step}", listener.name),
             Self::Targets { group, step } => write!(f, "target group {}: {step}", group.name),
         }?;
-        if self.interrupts_traffic() { f.write_str(" [interrupts traffic]") } else { Ok(()) }
+        if self.interrupts_traffic() && !f.alternate() { f.write_str(" [interrupts traffic]") } else { Ok(()) }
     }
 }
 

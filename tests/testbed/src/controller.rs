@@ -32,6 +32,21 @@ impl Pass {
     }
 }
 
+/// What a command left.
+#[derive(Debug)]
+pub struct Finished {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
 /// How to start a controller; see [`Bed::controller`] for the defaults.
 #[derive(Clone)]
 #[must_use]
@@ -139,6 +154,32 @@ impl Launch {
 
     /// Starts the process and does not wait for it.
     pub fn spawn(self) -> Controller {
+        self.spawn_with(&[])
+    }
+
+    /// Starts a command, such as `["cleanup", "--yes"]`, with these settings. Its output is the log.
+    pub fn spawn_with(self, words: &[&str]) -> Controller {
+        let process = Process::start(self.command_line(words), self.bed.write_file("controller.log", ""));
+        let run = Arc::new(Run { process: process.unwrap_or_else(|error| panic!("{error:#}")), may_end: false.into() });
+        self.bed.watch(run.clone());
+        Controller { run, launch: self }
+    }
+
+    /// Runs a command, such as `["plan", "--output=json"]`, to its end with these settings, but for the verbosity.
+    pub async fn command(mut self, words: &[&str]) -> Finished {
+        self.defaults.remove("--v");
+        let mut command = tokio::process::Command::from(self.command_line(words));
+        let output = tokio::time::timeout(crate::wait::patience(), command.kill_on_drop(true).output()).await;
+        let output = output.unwrap_or_else(|_| panic!("{words:?} did not end\n{}", self.bed.report())).unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Finished {
+            code: output.status.code().unwrap_or_else(|| panic!("{words:?} was killed: {stderr}")),
+            stdout,
+            stderr,
+        }
+    }
+
+    fn command_line(&self, words: &[&str]) -> Command {
         let has = |name: &str| self.environment.contains_key(name);
         assert!(
             has("AWS_EC2_METADATA_SERVICE_ENDPOINT") || has("AWS_EC2_METADATA_DISABLED"),
@@ -147,11 +188,11 @@ impl Launch {
         assert!(has("AWS_ENDPOINT_URL"), "this controller could reach AWS; point AWS_ENDPOINT_URL at loopback");
         let mut command = Command::new(&self.program);
         command.env_clear().envs(&self.environment).current_dir(self.bed.folder());
-        command.args(self.defaults.iter().map(|(name, value)| format!("{name}={value}"))).args(&self.arguments);
-        let process = Process::start(command, self.bed.write_file("controller.log", ""));
-        let run = Arc::new(Run { process: process.unwrap_or_else(|error| panic!("{error:#}")), may_end: false.into() });
-        self.bed.watch(run.clone());
-        Controller { run, launch: self }
+        command
+            .args(words)
+            .args(self.defaults.iter().map(|(name, value)| format!("{name}={value}")))
+            .args(&self.arguments);
+        command
     }
 
     /// Starts the process and waits until its controllers run.

@@ -25,7 +25,7 @@ pub mod tools;
 mod wait;
 
 pub use bed::{Bed, Mark, Parts};
-pub use controller::{Controller, Launch, Pass};
+pub use controller::{Controller, Finished, Launch, Pass};
 pub use k8s::{
     ANNOTATION_PREFIX, Event, Identity, Kube, NewNode, NewService, Node, Request, SHUTDOWN_TAINT, Service, ServiceEdit,
     UNINITIALIZED_TAINT, upstream_rules,

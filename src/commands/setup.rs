@@ -1,0 +1,76 @@
+//! Connects a command to AWS and the API server. Where the controller would keep trying, these fail within seconds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, ensure};
+use tokio::time::timeout;
+
+use crate::aws::session::{self, Session};
+use crate::config::{CloudConfig, Flags, ReportFlags};
+use crate::controllers::{self, Context};
+use crate::election::Fence;
+use crate::k8s::client::{self, Kube};
+use crate::k8s::events::Recorder;
+use crate::k8s::watch::{Object, Store};
+
+const PATIENCE: Duration = Duration::from_secs(8);
+
+pub fn load_config(flags: &Flags) -> anyhow::Result<CloudConfig> {
+    Ok(CloudConfig::load(flags.cloud_config.as_deref(), flags.cloud_provider.policy())?)
+}
+
+/// Finds the region, the VPC and the cluster's ID, which may take the metadata service and one call.
+pub async fn connect_aws(flags: &Flags, config: &CloudConfig) -> anyhow::Result<Session> {
+    let fence = Fence::default();
+    timeout(PATIENCE, session::connect(config, flags.cloud_provider.policy(), &fence)).await.map_err(|_| {
+        anyhow!(
+            "neither the metadata service nor EC2 answered within {PATIENCE:?}; away from the cluster's instances, give \
+             the cluster ID, the region and the VPC in --cloud-config"
+        )
+    })?
+}
+
+/// Shows that there are credentials, and that they are those of the cluster's account.
+pub async fn prove_vpc(Session { aws, cluster }: &Session) -> anyhow::Result<()> {
+    let (vpc, region) = (&cluster.vpc, &cluster.region);
+    let silence =
+        || anyhow!("EC2 did not answer within {PATIENCE:?}; check the credentials, the network and any proxy");
+    let listed = timeout(PATIENCE, aws.vpc_has_subnets(vpc)).await.map_err(|_| silence())?.context(
+        "cannot read EC2; it takes AWS credentials from the environment, a profile, a Pod's role or the instance's",
+    )?;
+    ensure!(listed, "EC2 lists no subnet of {vpc} in {region}; check the credentials' account, the region and the VPC");
+    Ok(())
+}
+
+/// Gives the client, and the server's address for messages.
+pub async fn connect_kube(flags: &Flags, report: &ReportFlags) -> anyhow::Result<(Kube, String)> {
+    let config = client::load_like_kubectl(&flags.kube, report.context.clone()).await?;
+    let server =
+        config.cluster_url.authority().and_then(|it| it.as_str().rsplit('@').next()).unwrap_or_default().to_owned();
+    let kube = Kube::impatient(config, PATIENCE)?;
+    kube.get::<serde::de::IgnoredAny>("/version")
+        .await
+        .with_context(|| format!("cannot reach the API server at {server}; check --kubeconfig or KUBECONFIG"))?;
+    Ok((kube, server))
+}
+
+pub async fn list<T: Object>(kube: &Kube) -> anyhow::Result<Store<T>> {
+    Store::listed(kube).await.with_context(|| format!("cannot list {}", T::PLURAL))
+}
+
+/// What the controllers observe and plan with. Its events go nowhere.
+pub async fn context(flags: Arc<Flags>, config: CloudConfig, session: Session, kube: Kube) -> anyhow::Result<Context> {
+    let Session { aws, cluster } = session;
+    Ok(Context {
+        nodes: controllers::own_nodes(&list(&kube).await?, &flags, &cluster),
+        flags,
+        config: Arc::new(config),
+        cluster: Arc::new(cluster),
+        aws,
+        watcher: kube.clone(),
+        kube,
+        events: Recorder::silent(),
+        started: Arc::default(),
+    })
+}

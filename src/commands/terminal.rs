@@ -1,0 +1,117 @@
+//! Output for a person: aligned, coloured only on a terminal and without `NO_COLOR`, and never steered by users' text.
+
+use std::io::{IsTerminal, Write};
+
+use anstyle::{AnsiColor, Style};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Strong,
+    Faint,
+    Good,
+    Warning,
+    Bad,
+}
+
+impl Tone {
+    fn style(self) -> Style {
+        match self {
+            Self::Plain => Style::new(),
+            Self::Strong => Style::new().bold(),
+            Self::Faint => Style::new().dimmed(),
+            Self::Good => AnsiColor::Green.on_default(),
+            Self::Warning => AnsiColor::Yellow.on_default(),
+            Self::Bad => AnsiColor::Red.on_default().bold(),
+        }
+    }
+
+    pub fn of(self, text: impl AsRef<str>) -> Cell {
+        Cell { tone: self, text: inert(text.as_ref()) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Cell {
+    tone: Tone,
+    text: String,
+}
+
+/// Names, tags and messages come from outside, and could otherwise move the cursor or reorder the line.
+fn inert(text: &str) -> String {
+    let is_active = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Prints rows with their columns aligned. The last cell of a row may run on, and widens no column.
+pub fn print_rows(indent: usize, rows: &[Vec<Cell>]) {
+    let mut widths = Vec::new();
+    for row in rows {
+        for (column, cell) in row.iter().enumerate().rev().skip(1) {
+            widths.resize(widths.len().max(column + 1), 0);
+            widths[column] = widths[column].max(cell.text.chars().count());
+        }
+    }
+    let mut text = String::new();
+    for row in rows {
+        text += &" ".repeat(indent);
+        for (column, Cell { tone, text: content }) in row.iter().enumerate() {
+            let gap = if column + 1 < row.len() { widths[column] + 2 - content.chars().count() } else { 0 };
+            text += &format!("{0}{content}{0:#}{1}", tone.style(), " ".repeat(gap));
+        }
+        text.push('\n');
+    }
+    // A reader that has gone, such as `head`, is no failure.
+    let _ = anstream::stdout().write_all(text.as_bytes());
+}
+
+pub fn print_line(cell: Cell) {
+    print_rows(0, &[vec![cell]]);
+}
+
+pub fn print_blank() {
+    print_line(Tone::Plain.of(""));
+}
+
+pub fn print_json(value: &impl serde::Serialize) {
+    let _ = serde_json::to_string_pretty(value).map(|text| writeln!(std::io::stdout(), "{text}"));
+}
+
+/// Such as `1 change` and `2 changes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// One line on stderr that says what is under way, if that is a terminal. It is wiped when dropped.
+pub struct Progress(());
+
+impl Progress {
+    const WIDTH: usize = 78;
+
+    pub fn new(text: &str) -> Self {
+        let progress = Self(());
+        progress.show(text);
+        progress
+    }
+
+    pub fn show(&self, text: &str) {
+        if std::io::stderr().is_terminal() {
+            let line: String = inert(text).chars().take(Self::WIDTH).collect();
+            let _ = write!(std::io::stderr(), "\r{line:0$}\r", Self::WIDTH);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.show("");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn users_text_cannot_steer_the_terminal() {
+        assert_eq!(super::inert("é\u{1b}[2J\n\u{202e}"), r"é\u{1b}[2J\n\u{202e}");
+    }
+}
