@@ -119,11 +119,22 @@ pub(super) fn modify_of_listener(params: &Params, request: Request) -> Result<Xm
 pub(super) fn modify_of_group(params: &Params, request: Request) -> Result<Xml> {
     let given = read(params, OF_GROUP)?;
     let (aws, arn) = lookup::admit(params, request, "TargetGroupArn")?;
+    let listeners = lookup::user_of(aws, &arn).into_iter().flat_map(|balancer| balancer.listeners.values());
+    let mut own = listeners.filter(|listener| listener.target_group_arn == arn);
+    own.try_for_each(|listener| check_stickiness(&listener.protocol, &given))?;
     let group = lookup::group_mut(aws, &arn)?;
+    check_stickiness(&group.protocol, &given)?;
     let hides_client = given.get(PRESERVE_CLIENT_IP).is_some_and(|value| value == "false");
     ensure!(!(hides_client && has_udp(&group.protocol)), INVALID_CONFIGURATION, "UDP always preserves the client's IP");
     group.attributes.extend(given);
     Ok(write(&group.attributes))
+}
+
+/// `protocol` is that of a target group, or of a listener that leads to it.
+pub(super) fn check_stickiness(protocol: &str, of_group: &Attributes) -> Result<()> {
+    let is_sticky = of_group.get("stickiness.enabled").is_some_and(|value| value == "true");
+    ensure!(!(is_sticky && protocol == "TLS"), INVALID_CONFIGURATION, "TLS does not support stickiness");
+    Ok(())
 }
 
 fn defaults(table: &Table) -> Attributes {

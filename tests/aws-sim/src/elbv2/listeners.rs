@@ -172,6 +172,7 @@ fn store(
     ensure!(group.vpc_id == balancer.vpc_id, INVALID_CONFIGURATION, "The target group is in another VPC");
     let free = lookup::user_of(aws, &group.arn).is_none_or(|user| user.arn == balancer.arn);
     ensure!(free, "TargetGroupAssociationLimit", "'{}' cannot serve more than one load balancer", group.arn);
+    attributes::check_stickiness(&listener.protocol, &group.attributes)?;
     check_families(aws, &balancer, &listener)?;
     let reply = Xml::new().members("Listeners", [write(&balancer, port, &listener)]);
     balancer.listeners.insert(port, listener);

@@ -147,3 +147,24 @@ fn deletion_goes_in_order_and_respects_protection() {
     delete_group().ok();
     assert!(sim.snapshot().target_groups.is_empty());
 }
+
+#[test]
+fn tls_and_stickiness_exclude_each_other() {
+    let (sim, network) = start();
+    let [_, group, listener] = create_all(&sim, &network);
+    let certificate = sim.edit(|aws| aws.add_certificate());
+    let tls = format!(
+        "ModifyListener ListenerArn={listener} Protocol=TLS Certificates.member.1.CertificateArn={certificate}"
+    );
+    let sticky = |value: bool| {
+        format!(
+            "ModifyTargetGroupAttributes TargetGroupArn={group} Attributes.member.1.Key=stickiness.enabled \
+             Attributes.member.1.Value={value}"
+        )
+    };
+    sim.elbv2(&sticky(true)).ok();
+    sim.refuses(Api::ElbV2, &[(&tls, INVALID)]);
+    sim.elbv2(&sticky(false)).ok();
+    sim.elbv2(&tls).ok();
+    sim.refuses(Api::ElbV2, &[(&sticky(true), INVALID)]);
+}
