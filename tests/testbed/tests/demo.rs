@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Runs the demo until it invites the user to play, then sends `signal`. Gives whether it ended with success.
-fn keep_until(signal: i32, options: &[&str], node_name: &str) -> bool {
+fn keep_until(signal: i32, options: &[&str], node_name: &str, of_provider: &[&str]) -> bool {
     let temporary = tempfile::tempdir().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_demo"));
     let mut demo =
@@ -34,10 +34,14 @@ fn keep_until(signal: i32, options: &[&str], node_name: &str) -> bool {
         "EC2SystemImpaired=False",
         "aws:///us-west-2a/i-",
         "100.96.2.0/24 -> i-",
-        "elb.amazonaws.com",
+        "a packet from 192.0.2.7 reaches 3 Nodes a packet from 198.51.100.7 is lost",
+        "event Warning",
         "DeletingNode",
         "load balancers none",
-    ] {
+    ]
+    .iter()
+    .chain(of_provider)
+    {
         assert!(words.contains(shown), "{shown:?} is missing from:\n{story}");
     }
 
@@ -51,11 +55,21 @@ fn keep_until(signal: i32, options: &[&str], node_name: &str) -> bool {
 
 #[test]
 fn ctrl_c_ends_everything() {
-    assert!(keep_until(libc::SIGINT, &[], "i-"));
+    assert!(keep_until(
+        libc::SIGINT,
+        &[],
+        "i-",
+        &["load balancer default-web-", "LoadBalancerReady=False (ReplacementRequired)"]
+    ));
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn even_a_killed_demo_leaves_nothing_behind() {
-    assert!(!keep_until(libc::SIGKILL, &["--provider", "aws"], "ip-"));
+    assert!(!keep_until(
+        libc::SIGKILL,
+        &["--provider", "aws"],
+        "ip-",
+        &["elb.amazonaws.com", "(Classic, internet-facing)"]
+    ));
 }

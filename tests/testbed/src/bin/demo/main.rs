@@ -1,5 +1,6 @@
 //! `cargo demo`: the real controller at work on a local cluster and a simulated AWS account.
 
+mod balancer;
 mod screen;
 mod story;
 
@@ -56,7 +57,7 @@ async fn run(options: &Options) -> Result<()> {
     let launch = bed.controller().flag(format!("--cloud-provider={}", options.provider));
     let controller = launch.flags(story::FLAGS).start().await;
 
-    story::tell(&bed, if options.provider == "aws" { story::V1 } else { story::V2 }).await;
+    story::tell(&bed, if options.provider == "aws" { &story::V1 } else { &story::V2 }).await;
     if !options.keep {
         screen::note("\nTo play with this cluster yourself, run `cargo demo --keep`.");
         return Ok(());

@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use aws_sim::{Check, ClassicBalancer, Instance};
+use aws_sim::{Check, Instance, Rule};
 use serde_json::json;
-use testbed::{Bed, NewNode, NewService, Node, ZONES};
+use testbed::{ANNOTATION_PREFIX, Bed, Event, NewNode, NewService, Node, ServiceEdit, ZONES};
 
+use crate::balancer::Balancer;
 use crate::screen::Side::{Aws, Kubernetes};
 use crate::screen::{heading, note, pause, show};
 
@@ -22,18 +23,31 @@ pub const FLAGS: [&str; 8] = [
 ];
 
 const SERVICE: &str = "web";
+const READY: &str = "LoadBalancerReady";
+const NETWORK: &str = "192.0.2.0/24";
+const INSIDER: &str = "192.0.2.7";
+const OUTSIDER: &str = "198.51.100.7";
 const IMPAIRED: &str = "EC2SystemImpaired";
 
 /// How kubelets name their Nodes.
-pub type Naming = fn(&Instance) -> &str;
-pub const V1: Naming = |instance| &instance.private_dns_name;
-pub const V2: Naming = |instance| &instance.id;
+type Naming = fn(&Instance) -> &str;
+
+/// What the story has to do differently for each provider.
+pub struct Story {
+    name_of: Naming,
+    /// An annotation and its value.
+    refused_edit: (&'static str, &'static str),
+}
+
+pub const V1: Story = Story { name_of: |instance| &instance.private_dns_name, refused_edit: ("type", "nlb") };
+pub const V2: Story = Story { name_of: |instance| &instance.id, refused_edit: ("scheme", "internal") };
 
 macro_rules! row {
     ($($cell:expr),+) => { vec![$($cell.to_string()),+] };
 }
 
-pub async fn tell(bed: &Bed, name_of: Naming) {
+pub async fn tell(bed: &Bed, story: &Story) {
+    let name_of = story.name_of;
     let mut mark = bed.aws.call_count();
     let mut end_of_step = async || {
         show_writes(bed, std::mem::replace(&mut mark, bed.aws.call_count()));
@@ -43,11 +57,13 @@ pub async fn tell(bed: &Bed, name_of: Naming) {
     end_of_step().await;
     nodes_get_routes(bed, instances.iter().map(name_of).collect()).await;
     end_of_step().await;
-    service_gets_a_load_balancer(bed).await;
+    let hostname = service_gets_a_load_balancer(bed).await;
+    end_of_step().await;
+    service_is_edited(bed, &hostname, story).await;
     end_of_step().await;
     host_fails_and_recovers(bed, &instances[0], name_of(&instances[0])).await;
     end_of_step().await;
-    instance_dies(bed, &instances[1], name_of(&instances[1])).await;
+    instance_dies(bed, &instances[1], name_of(&instances[1]), &hostname).await;
     end_of_step().await;
     service_is_deleted(bed).await;
     end_of_step().await;
@@ -97,29 +113,62 @@ async fn nodes_get_routes(bed: &Bed, names: Vec<&str>) {
     show(Aws, &route_rows(bed));
 }
 
-async fn service_gets_a_load_balancer(bed: &Bed) {
+async fn service_gets_a_load_balancer(bed: &Bed) -> String {
     heading("3. A Service of type LoadBalancer gets a load balancer and a security group.");
     bed.kube.add_service(NewService::named(SERVICE).ports(&["80:30080"])).await;
     let hostname = bed.published(SERVICE).await;
     show(Kubernetes, &[row![format!("Service {SERVICE}"), hostname]]);
+    bed.eventually("it serves", async || bed.aws.read(|aws| aws.reach(OUTSIDER, &hostname, "80"))).await;
 
-    let balancer = balancers(bed).remove(0);
-    let mut rows = vec![row!["load balancer", format!("{} (Classic, {})", balancer.name, balancer.scheme)]];
-    for (port, listener) in &balancer.listeners {
-        rows.push(row!["listener", format!("{} {port} -> node port {}", listener.protocol, listener.instance_port)]);
-    }
-    rows.push(targets_row(&balancer));
+    let Balancer { name, kind, listeners, groups, .. } = Balancer::of(bed, &hostname);
+    let mut rows = vec![row!["load balancer", format!("{name} ({kind})")]];
+    rows.extend(listeners.iter().map(|listener| row!["listener", listener]));
+    rows.push(targets_row(bed, &hostname));
     bed.aws.read(|aws| {
-        let own = balancer.security_groups.iter().map(|id| ("its group", id));
+        let own = groups.iter().map(|id| ("its group", id));
         for (name, id) in own.chain([("nodes' group", &bed.network.node_group)]) {
-            rows.push(row![name, format!("{id} lets in {}", joined(&aws.security_groups[id].ingress))]);
+            let rules = aws.security_groups[id].ingress.iter().map(|it| Rule { description: None, ..it.clone() });
+            rows.push(row![name, format!("{id} lets in {}", joined(rules))]);
         }
     });
     show(Aws, &rows);
+    hostname
+}
+
+async fn service_is_edited(bed: &Bed, hostname: &str, story: &Story) {
+    heading("4. The Service is closed to all but one network. Then it is given an edit that cannot be applied.");
+    let show_packets = || {
+        let fate = |client| match bed.aws.read(|aws| aws.reach(client, hostname, "80")) {
+            Ok(targets) => format!("reaches {} Nodes", targets.len()),
+            Err(reason) => format!("is lost: {reason}"),
+        };
+        show(Aws, &[INSIDER, OUTSIDER].map(|client| row![format!("a packet from {client}"), fate(client)]));
+    };
+    bed.kube.edit_service(SERVICE, ServiceEdit::new().source_ranges(&[NETWORK])).await;
+    show(Kubernetes, &[row!["edit", format!("loadBalancerSourceRanges: [{NETWORK}]")]]);
+    let admits = |client| bed.aws.read(|aws| aws.reach(client, hostname, "80").is_ok());
+    bed.eventually("the edit is applied", async || admits(INSIDER) && !admits(OUTSIDER)).await;
+    show_packets();
+    pause().await;
+
+    let (annotation, value) = story.refused_edit;
+    bed.kube.edit_service(SERVICE, ServiceEdit::new().annotation(annotation, value)).await;
+    let warning = async || bed.kube.events("Service", SERVICE).await.into_iter().find(Event::is_warning);
+    let event = bed.eventually("the edit is refused", warning).await;
+    let mut rows = vec![row!["edit", format!("{ANNOTATION_PREFIX}{annotation}: {value}")]];
+    let turned = async || match bed.kube.service(SERVICE).await.condition(READY) {
+        Some(condition) if condition["status"] == "True" => None,
+        condition => Some(condition.and_then(|it| it["reason"].as_str()).map(str::to_owned)),
+    };
+    let reason = bed.eventually("any condition tells of it", turned).await;
+    rows.extend(reason.map(|reason| row!["condition", format!("{READY}=False ({reason})")]));
+    rows.push(row!["event", format!("{}: {}", event.kind, event.message)]);
+    show(Kubernetes, &rows);
+    show_packets();
 }
 
 async fn host_fails_and_recovers(bed: &Bed, instance: &Instance, name: &str) {
-    heading("4. A host fails its status check, and later recovers. Its Node shows both, with no agent on it.");
+    heading("5. A host fails its status check, and later recovers. Its Node shows both, with no agent on it.");
     let failure = Check::ImpairedSince(instance.launch_time);
     for (check, word, status) in [(failure, "impaired", "True"), (Check::Ok, "ok", "False")] {
         bed.aws.edit(|aws| aws.instance_mut(&instance.id).health.system = check);
@@ -140,8 +189,8 @@ async fn host_fails_and_recovers(bed: &Bed, instance: &Instance, name: &str) {
     }
 }
 
-async fn instance_dies(bed: &Bed, instance: &Instance, name: &str) {
-    heading("5. An instance dies. Its Node, its route and its place in the load balancer go.");
+async fn instance_dies(bed: &Bed, instance: &Instance, name: &str, hostname: &str) {
+    heading("6. An instance dies. Its Node, its route and its place in the load balancer go.");
     bed.aws.terminate_instance(&instance.id);
     show(Aws, &[row![instance.id, bed.aws.read(|aws| aws.instances[&instance.id].state.name())]]);
     bed.kube.set_ready(name, false).await;
@@ -154,20 +203,21 @@ async fn instance_dies(bed: &Bed, instance: &Instance, name: &str) {
 
     let is_forgotten = async || {
         !bed.routes().values().any(|target| *target == instance.id)
-            && !balancers(bed)[0].instances.contains(&instance.id)
+            && !Balancer::of(bed, hostname).targets.contains(&instance.id)
     };
     bed.eventually("nothing leads to the instance", is_forgotten).await;
-    show(Aws, &[route_rows(bed), vec![targets_row(&balancers(bed)[0])]].concat());
+    show(Aws, &[route_rows(bed), vec![targets_row(bed, hostname)]].concat());
 }
 
 async fn service_is_deleted(bed: &Bed) {
-    heading("6. The Service is deleted, and nothing of it is left in AWS.");
+    heading("7. The Service is deleted, and nothing of it is left in AWS.");
     bed.kube.delete_service(SERVICE).await;
     bed.service_gone(SERVICE).await;
     show(Kubernetes, &[row![format!("Service {SERVICE}"), "not found"]]);
     let rows = bed.aws.read(|aws| {
         [
-            row!["load balancers", joined(aws.classic_balancers.keys())],
+            row!["load balancers", joined(aws.classic_balancers.keys().chain(aws.network_balancers.keys()))],
+            row!["target groups", joined(aws.target_groups.keys())],
             row!["security groups", joined(aws.security_groups.values().map(|group| &group.name))],
             row!["rules in \"nodes\"", joined(&aws.security_groups[&bed.network.node_group].ingress)],
         ]
@@ -193,12 +243,8 @@ fn route_rows(bed: &Bed) -> Vec<Vec<String>> {
     bed.routes().iter().map(|(range, instance)| row!["route", format!("{range} -> {instance}")]).collect()
 }
 
-fn targets_row(balancer: &ClassicBalancer) -> Vec<String> {
-    row!["targets", joined(&balancer.instances)]
-}
-
-fn balancers(bed: &Bed) -> Vec<ClassicBalancer> {
-    bed.aws.read(|aws| aws.classic_balancers.values().cloned().collect())
+fn targets_row(bed: &Bed, hostname: &str) -> Vec<String> {
+    row!["targets", joined(Balancer::of(bed, hostname).targets)]
 }
 
 /// A Node's name without its domain.
