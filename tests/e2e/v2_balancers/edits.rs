@@ -58,7 +58,7 @@ async fn the_annotations_of_the_load_balancer_controller_apply_and_their_removal
             "balancer": [balancer.attributes["load_balancing.cross_zone.enabled"], balancer.ip_address_type],
             "idle": balancer.listeners[&80].attributes["tcp.idle_timeout.seconds"],
             "delays": [plain.attributes[delay], secure.attributes[delay]],
-            "groups": [secure.attributes["stickiness.enabled"], plain.attributes["proxy_protocol_v2.enabled"]],
+            "groups": [secure.attributes["deregistration_delay.connection_termination.enabled"], plain.attributes["proxy_protocol_v2.enabled"]],
             "certificates": [listener.certificate, listener.extra_certificates],
             "policies": [listener.alpn_policy.as_deref().unwrap_or("None"), listener.ssl_policy],
             "check": [plain.health_check.matcher, plain.health_check.timeout, plain.health_check.unhealthy_threshold],
@@ -71,7 +71,7 @@ async fn the_annotations_of_the_load_balancer_controller_apply_and_their_removal
     let tuning = format!(
         "attributes=load_balancing.cross_zone.enabled=true ip-address-type=dualstack proxy-protocol=* \
          listener-attributes.TCP-80=tcp.idle_timeout.seconds=600 alpn-policy=HTTP2Preferred \
-         target-group-attributes=deregistration_delay.timeout_seconds=30,stickiness.enabled=true \
+         target-group-attributes=deregistration_delay.timeout_seconds=30,deregistration_delay.connection_termination.enabled=true \
          target-group-attributes.443=deregistration_delay.timeout_seconds=60 security-group-prefix-lists={list} \
          ssl-negotiation-policy=ELBSecurityPolicy-TLS13-1-3-2021-06 healthcheck-protocol=HTTP \
          healthcheck-success-codes=200-299 healthcheck-timeout=4 healthcheck-unhealthy-threshold=5"
@@ -100,25 +100,29 @@ async fn the_annotations_of_the_load_balancer_controller_apply_and_their_removal
 async fn an_nlb_serves_throughout_changes_of_certificate_health_check_tls_and_node_port() {
     let (bed, _, _) = cluster().await;
     let [first, second] = bed.aws.edit(|aws| [aws.add_certificate(), aws.add_certificate()]);
-    let web = serve(&bed, service("web", &["443:30443"], "")).await;
+    let web = serve(
+        &bed,
+        service("web", &["443:30043", "80:30080"], "ssl-ports=443 target-group-attributes=stickiness.enabled=true"),
+    )
+    .await;
     let host = web.clone();
     let always_serves = bed.aws.keep_checking(move |aws| serves(aws, CLIENT, &host, "443"));
 
     let check = "healthcheck-protocol=HTTP healthcheck-interval=10 healthcheck-port=10256";
     let edits = [
-        (annotate(&format!("ssl-cert={first}")), json!(["TLS", first, "TCP", 30443, "TCP"])),
-        (annotate(&format!("ssl-cert={second}")), json!(["TLS", second, "TCP", 30443, "TCP"])),
-        (annotate(check), json!(["TLS", second, "TCP", 30443, "HTTP"])),
-        (annotate("backend-protocol=ssl"), json!(["TLS", second, "TLS", 30443, "HTTP"])),
-        (annotate("-ssl-cert -backend-protocol"), json!(["TCP", null, "TCP", 30443, "HTTP"])),
-        (annotate("-healthcheck-protocol -healthcheck-port"), json!(["TCP", null, "TCP", 30443, "TCP"])),
-        (ServiceEdit::new().ports(&["443:30444"]), json!(["TCP", null, "TCP", 30444, "TCP"])),
+        (annotate(&format!("ssl-cert={first} -target-group-attributes")), json!(["TLS", first, "TCP", 30043, "TCP"])),
+        (annotate(&format!("ssl-cert={second}")), json!(["TLS", second, "TCP", 30043, "TCP"])),
+        (annotate(check), json!(["TLS", second, "TCP", 30043, "HTTP"])),
+        (annotate("backend-protocol=ssl"), json!(["TLS", second, "TLS", 30043, "HTTP"])),
+        (annotate("-ssl-cert -backend-protocol"), json!(["TCP", null, "TCP", 30043, "HTTP"])),
+        (annotate("-healthcheck-protocol -healthcheck-port"), json!(["TCP", null, "TCP", 30043, "TCP"])),
+        (ServiceEdit::new().ports(&["443:30080", "80:30043"]), json!(["TCP", null, "TCP", 30080, "TCP"])),
     ];
     for (edit, wished) in edits {
         bed.kube.edit_service("web", edit).await;
         let view = |aws: &Account| {
             let (listener, group) = (nlb(aws, &web).listeners.get(&443)?, group(aws, &web, 443));
-            (aws.target_groups.len() == 1).then(|| {
+            (aws.target_groups.len() == 2).then(|| {
                 json!([
                     listener.protocol,
                     listener.certificate,

@@ -11,7 +11,7 @@ mod status;
 
 use std::collections::BTreeSet;
 
-use aws_sim::{Account, ClassicBalancer, Instance, NetworkBalancer, Tags, TargetGroup};
+use aws_sim::{Account, ClassicBalancer, Instance, NetworkBalancer, TargetGroup};
 use serde_json::{Value, json};
 use testbed::{Bed, Controller, Launch, NewNode, NewService, ServiceEdit, ZONES, equal};
 
@@ -158,17 +158,6 @@ fn classic<'a>(aws: &'a Account, host: &str) -> &'a ClassicBalancer {
 
 fn group<'a>(aws: &'a Account, host: &str, port: u16) -> &'a TargetGroup {
     aws.target_group_by_arn(&nlb(aws, host).listeners[&port].target_group_arn).unwrap()
-}
-
-/// The tags of every load balancer, listener, target group and security group that was made for a Service.
-fn tags_of_services(aws: &mut Account) -> Vec<&mut Tags> {
-    let networks = aws.network_balancers.values_mut();
-    (networks.flat_map(|it| it.listeners.values_mut().map(|listener| &mut listener.tags).chain([&mut it.tags])))
-        .chain(aws.classic_balancers.values_mut().map(|it| &mut it.tags))
-        .chain(aws.target_groups.values_mut().map(|it| &mut it.tags))
-        .chain(aws.security_groups.values_mut().map(|it| &mut it.tags))
-        .filter(|tags| tags.contains_key(UID_TAG))
-        .collect()
 }
 
 /// The protocol and ports of each rule of the nodes' group.

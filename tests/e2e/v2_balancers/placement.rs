@@ -100,7 +100,7 @@ async fn a_large_cluster_registers_a_stable_subset_with_the_nodes_of_local_endpo
     let replaced = async || Some(registered(&web)).filter(|now| now.len() == 6 && !now.contains(&leaver.id));
     assert_eq!(bed.eventually("another Node steps in", replaced).await.intersection(&first).count(), 5);
 
-    let local = serve(&bed, service("local", &["80", "443"], "").local_traffic(32001)).await;
+    let local = serve(&bed, service("local", &["80", "443"], "").local_traffic(30001)).await;
     let left_out = nodes.iter().find(|it| !registered(&local).contains(&it.id)).unwrap();
     let slice = json!({
         "metadata": {"name": "local-1", "labels": {"kubernetes.io/service-name": "local"}},
@@ -116,7 +116,7 @@ async fn a_large_cluster_registers_a_stable_subset_with_the_nodes_of_local_endpo
 async fn without_the_right_to_read_endpoints_a_subset_is_still_registered_with_a_warning() {
     let (bed, _) = bed_with_nodes().await;
     v2(&bed, json!({"maxTargets": 2})).start().await;
-    let local = serve(&bed, NewService::named("local").local_traffic(32001)).await;
+    let local = serve(&bed, NewService::named("local").local_traffic(30001)).await;
     warned(&bed, "local", &["endpointslices"]).await;
     assert_eq!(bed.aws.read(|aws| arrivals(aws, &local, "80")).unwrap().len(), 2);
 }

@@ -75,7 +75,7 @@ async fn a_restart_writes_nothing_and_a_joining_node_costs_few_calls() {
     let services = [
         service("tuned", &["80"], tuned),
         service("tls", &["80"], &format!("ssl-cert={first},{second} alpn-policy=HTTP2Preferred")),
-        service("dual", &["80"], "ip-address-type=dualstack").local_traffic(32001),
+        service("dual", &["80"], "ip-address-type=dualstack").local_traffic(30001),
         service("old", &["80"], "type=classic additional-resource-tags=team=web proxy-protocol=*"),
         service("misspelt", &["80"], "shceme=internal connection-idle-timeout=90"),
     ];

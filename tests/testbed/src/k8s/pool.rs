@@ -19,12 +19,13 @@ const CORE: &str = "/api/v1";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 /// What tests and controllers make. Namespaces come last, once they are empty.
-const WIPED: [(&str, &str); 12] = [
+const WIPED: [(&str, &str); 13] = [
     (CORE, "nodes"),
     (CORE, "services"),
     (CORE, "serviceaccounts"),
     (CORE, "configmaps"),
     ("/apis/coordination.k8s.io/v1", "leases"),
+    ("/apis/discovery.k8s.io/v1", "endpointslices"),
     ("/apis/apps/v1", "daemonsets"),
     (RBAC, "clusterrolebindings"),
     (RBAC, "clusterroles"),
