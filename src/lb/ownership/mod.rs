@@ -120,7 +120,9 @@ impl Policy {
 
     /// The identity of a Service that has, or inherits, this load balancer.
     pub fn identity_with(&self, service: &Service, found: Arc<Found>) -> Identity {
-        let origin = found.tag(ORIGIN_TAG).or(found.tag(UID_TAG)).unwrap_or(&service.uid);
+        // A name that covers the UID outranks the tags, which earlier controllers let an annotation set.
+        let may_be_inherited = !self.derived_names(service).contains(&found.name);
+        let origin = found.tag(ORIGIN_TAG).or(found.tag(UID_TAG)).filter(|_| may_be_inherited).unwrap_or(&service.uid);
         let is_untouched = !found.tags.iter().flat_map(Tags::keys).any(|key| key.starts_with(TAG_PREFIX));
         Identity {
             name: found.name.clone(),
@@ -140,9 +142,10 @@ impl Policy {
         Identity { is_located: true, rival, ..identity }
     }
 
-    /// `aws` goes by the name again, unless it has located a load balancer that `aws/v2` made.
+    /// `aws` goes by the name again, unless it has located a load balancer that `aws/v2` made or handed down.
     pub fn in_effect(&self, service: &Service, located: Identity) -> Identity {
-        let is_v2s = !located.adopted && located.owned().is_some();
+        let is_as_ours = located.adopted && located.name == names::opaque(&service.uid);
+        let is_v2s = !is_as_ours && located.owned().is_some();
         if self.provider.owned_by_tags || is_v2s { located } else { self.identity(service) }
     }
 

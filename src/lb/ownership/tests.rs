@@ -142,3 +142,19 @@ fn aws_looks_for_tags_only_where_v2_has_been() {
     assert!(published("shop") && published(&policy.derived_names(&service(&[]))[0]));
     assert!(policy.must_locate(&Service { readiness: Some(Box::default()), ..service(&[]) }));
 }
+
+#[test]
+fn aws_makes_no_second_load_balancer_beside_an_adopted_one_that_was_handed_down() {
+    let (policy, service, adopted) = (fixtures::policy(), service(&[("name", "a1234")]), (ADOPTED_TAG, "true"));
+    let in_effect = |found| policy.in_effect(&service, policy.identity_with(&service, found));
+    let inherited = in_effect(found("a1234", Kind::Classic, &[OURS, &[adopted, (ORIGIN_TAG, "12-34")]].concat()));
+    assert_eq!((&*inherited.name, policy.beyond_us(&inherited).is_some()), ("a1234", true));
+    assert_eq!(in_effect(found(NAME, Kind::Classic, &[OURS, &[adopted]].concat())), policy.identity(&service));
+}
+
+#[test]
+fn a_forged_origin_leads_to_no_group_of_another_service() {
+    let (policy, service) = (v2(), service(&[]));
+    let forged = found(NAME, Kind::Classic, &[OF_CLUSTER, OF_SERVICE, (ORIGIN_TAG, "12-34")]);
+    assert_eq!(policy.identity_with(&service, forged).own_group_names(), policy.identity(&service).own_group_names());
+}

@@ -25,13 +25,14 @@ impl Situation<'_> {
 }
 
 impl Planner<'_> {
-    /// It gets no backends, as its node ports will be given to other Services.
+    /// It keeps no backends and no rules for its clients, as its node ports will be given to other Services.
     /// The tag comes last, as it lets a successor in.
     fn retain(&mut self) {
         if let Some(classic) = self.seen.classic.as_ref().filter(|classic| !classic.instances.is_empty()) {
             self.on_classic(ClassicStep::Deregister(classic.instances.clone()));
         }
         self.register_all_targets();
+        self.close_nodes_to_clients();
         self.detach_backend_group();
         let mut tags = self.policy.ownership_tags(self.identity);
         tags.extend([(UID_TAG.into(), self.identity.uid.clone()), (RETAINED_TAG.into(), "true".into())]);
@@ -51,7 +52,7 @@ mod tests {
 
     use super::*;
     use crate::k8s::service::{DELETION_POLICY, Service};
-    use crate::lb::fixtures::{World, service};
+    use crate::lb::fixtures::{NAME, World, nlb, service};
     use crate::lb::ownership::{Claim, Found};
     use crate::lb::plan::Occasion;
     use crate::lb::spec::Spec;
@@ -107,6 +108,29 @@ mod tests {
             assert!(world.seen.hostname().is_none() && world.seen.target_groups.is_empty());
             assert!(world.seen.groups.values().all(|group| !group.tags.contains_key(UID_TAG)));
         }
+    }
+
+    #[test]
+    fn an_adopted_nlb_that_is_retained_leaves_no_node_port_open() {
+        let service = nlb(&[]);
+        let mut world = World::serving(&service).under_v2();
+        world.take(&world.adopt(&service));
+        let rules = world.group("sg-nodes").rules.clone();
+        assert!(!rules.is_empty());
+
+        let located = |world: &World, service: &Service| {
+            let found = Found { name: NAME.into(), ..(*found(world, service)).clone() };
+            world.policy.identity_with(service, found.into())
+        };
+        let mut wish = (*service.wish).clone();
+        wish.annotations.insert(DELETION_POLICY.into(), "Retain".into());
+        world.take(&world.situation().give_up(&located(&world, &service), &wish));
+        assert!(world.group("sg-nodes").rules.is_empty());
+
+        let successor = Service { uid: "later".into(), ..nlb(&[("name", NAME)]) };
+        let spec = Spec::parse(&successor, located(&world, &successor), &world.policy).unwrap();
+        world.take(&world.situation().ensure(&spec, Occasion::Routine));
+        assert_eq!(world.group("sg-nodes").rules, rules);
     }
 
     #[test]

@@ -86,6 +86,14 @@ impl Spec {
         let given_ranges = source_ranges(wish, ranges_become_rules && !applies_every_edit, &mut reader);
         let is_open_to_all = given_ranges.is_none() && prefix_lists.is_empty();
         let source_ranges = given_ranges.unwrap_or_else(|| is_open_to_all.then(IpNet::default).into_iter().collect());
+        // An adopted NLB has them as rules on the Nodes.
+        if applies_every_edit && !is_open_to_all && !given_groups.is_empty() && !(is_network && identity.adopted) {
+            reader.warnings.push(Fault::new(format!(
+                "the source ranges and prefix lists keep nobody out, since the rules of {} decide: put them there, or \
+                 let the load balancer have a security group of its own",
+                given_groups.join(", ").escape_debug()
+            )));
+        }
         let tags = tags::read(policy, &identity, &mut reader);
         let trims = applies_every_edit && !identity.adopted;
         let (fronts, balancer) = if is_network {

@@ -2,13 +2,14 @@
 
 use crate::cluster::{CLUSTER_TAG_PREFIX, LEGACY_CLUSTER_TAG, Tags};
 use crate::lb::annotations::{self, Reader};
+use crate::lb::ownership::TAG_PREFIX;
 use crate::lb::policy::{Identity, Policy};
 
 pub const MOST_TAGS: usize = 50;
 const LONGEST_TAG_KEY: usize = 128;
 const LONGEST_TAG_VALUE: usize = 256;
 /// How the keys begin by which we and the AWS Load Balancer Controller tell whose a resource is.
-const RESERVED: [&str; 4] = ["aws-ccm/", CLUSTER_TAG_PREFIX, "elbv2.k8s.aws/", "service.k8s.aws/"];
+const RESERVED: [&str; 3] = [CLUSTER_TAG_PREFIX, "elbv2.k8s.aws/", "service.k8s.aws/"];
 
 pub(super) fn read(policy: &Policy, identity: &Identity, reader: &mut Reader) -> Tags {
     let (ownership, mut tags) = (policy.ownership_tags(identity), policy.config.tags.clone());
@@ -16,7 +17,8 @@ pub(super) fn read(policy: &Policy, identity: &Identity, reader: &mut Reader) ->
     tags.extend(if is_whole { reader.whole_pairs(annotations::TAGS.key) } else { reader.pairs(annotations::TAGS) });
     let is_reserved = |key: &String| {
         let tells_owner = || key == LEGACY_CLUSTER_TAG || RESERVED.iter().any(|start| key.starts_with(start));
-        ownership.contains_key(key) || (policy.provider.owned_by_tags && tells_owner())
+        // Under `aws` too, since `aws/v2` would believe them later.
+        ownership.contains_key(key) || key.starts_with(TAG_PREFIX) || (policy.provider.owned_by_tags && tells_owner())
     };
     if tags.iter().any(|(key, value)| is_reserved(key) && ownership.get(key) != Some(value)) {
         let remedy = "the cluster and Service tags prove ownership and stay; remove them here";

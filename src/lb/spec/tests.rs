@@ -193,3 +193,26 @@ fn an_edit_that_is_ignored_gives_a_warning() {
         assert_eq!(warnings(None), "");
     }
 }
+
+#[test]
+fn aws_lets_no_annotation_set_the_tags_that_v2_believes() {
+    let spec = fixtures::parse(&service(&[("additional-resource-tags", "aws-ccm/origin-uid=1,team=a")]), &policy());
+    let spec = spec.unwrap();
+    assert_eq!((spec.tags, spec.warnings.len()), (fixtures::tags(&[("team", "a")]), 1));
+}
+
+#[test]
+fn v2_warns_of_a_safeguard_that_has_no_effect() {
+    let policy = fixtures::World::v2().policy;
+    let warnings = |service| joined(&fixtures::parse(&service, &policy).unwrap().warnings, "\n");
+    let (given, ranges) = (("security-groups", "sg-given"), ("load-balancer-source-ranges", "10.0.0.0/8"));
+    for kind in [("type", "nlb"), ("type", "classic")] {
+        assert!(warnings(service(&[kind, given, ranges])).contains("the rules of sg-given decide"));
+        assert_eq!([warnings(service(&[kind, given])), warnings(service(&[kind, ranges]))], ["", ""]);
+    }
+    for (key, is_known) in [("aws-ccm/deletion-policy", true), ("aws-ccm/deletionPolicy", false)] {
+        let mut service = service(&[]);
+        std::sync::Arc::make_mut(&mut service.wish).annotations.insert(key.into(), "Retain".into());
+        assert_eq!(warnings(service).is_empty(), is_known, "{key}");
+    }
+}
