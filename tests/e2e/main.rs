@@ -21,6 +21,7 @@ mod metrics;
 mod nlb;
 mod nlb_faults;
 mod nodes;
+mod plan;
 mod process;
 mod restart;
 mod routes;
