@@ -38,6 +38,7 @@ fn keep_until(signal: i32, options: &[&str], node_name: &str, of_provider: &[&st
         "event Warning",
         "DeletingNode",
         "load balancers none",
+        "aws-cloud-controller-manager plan --cloud-provider=aws/v2",
     ]
     .iter()
     .chain(of_provider)

@@ -4,7 +4,7 @@ mod balancer;
 mod screen;
 mod story;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ const CONTROLLER: &str = "aws-cloud-controller-manager";
 #[derive(Parser)]
 #[command(bin_name = "cargo demo")]
 struct Options {
-    /// Stay up after the story, and print the settings for kubectl and the AWS CLI
+    /// Stay up after the story, and print the settings for kubectl, the AWS CLI and our own commands
     #[arg(long)]
     keep: bool,
 
@@ -53,7 +53,7 @@ async fn run(options: &Options) -> Result<()> {
     screen::note("Building the controller. The first build takes several minutes, most of them for the AWS SDK.");
     let program = build_controller().await?;
     screen::note("Starting etcd, kube-apiserver, the AWS simulator and the controller, all on loopback.");
-    let bed = Bed::try_new(program).await?;
+    let bed = Bed::try_new(&program).await?;
     let launch = bed.controller().flag(format!("--cloud-provider={}", options.provider));
     let controller = launch.flags(story::FLAGS).start().await;
 
@@ -62,7 +62,10 @@ async fn run(options: &Options) -> Result<()> {
         screen::note("\nTo play with this cluster yourself, run `cargo demo --keep`.");
         return Ok(());
     }
-    invite(&bed, &controller, kubectl);
+    // With a metadata service the commands need no cloud config, as on a control plane machine.
+    let own_instance = bed.instance().id;
+    bed.aws.configure(|settings| settings.imds_instance = Some(own_instance));
+    invite(&bed, &controller, &program, kubectl, &options.provider);
     while controller.is_running() {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
@@ -89,17 +92,21 @@ async fn build_controller() -> Result<PathBuf> {
     ours.find_map(|message| message["executable"].as_str().map(PathBuf::from)).context("cargo built no controller")
 }
 
-fn invite(bed: &Bed, controller: &Controller, kubectl: Option<PathBuf>) {
+fn invite(bed: &Bed, controller: &Controller, program: &Path, kubectl: Option<PathBuf>, provider: &str) {
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let kubeconfig = bed.kubeconfig(bed.admin_identity());
     let mut settings = vec![format!("export KUBECONFIG={}", quoted(&kubeconfig.to_string_lossy()))];
     if let Some(folder) = kubectl.as_deref().and_then(|kubectl| kubectl.parent()) {
         settings.push(format!("export PATH=\"$PATH\":{}", quoted(&folder.to_string_lossy())));
     }
-    settings.push("unset AWS_PROFILE AWS_SESSION_TOKEN".into());
+    if let Some(folder) = program.parent() {
+        settings.push(format!("export PATH={}:\"$PATH\"", quoted(&folder.to_string_lossy())));
+    }
+    settings.push("unset AWS_PROFILE AWS_SESSION_TOKEN AWS_EC2_METADATA_DISABLED".into());
     settings.push(format!("export AWS_REGION={REGION} AWS_DEFAULT_REGION={REGION}"));
     settings.extend(bed.aws_environment().map(|(name, value)| format!("export {name}={value}")));
 
+    let balancers = if provider == "aws" { "elb" } else { "elbv2" };
     screen::heading("Your turn. In another terminal, set:");
     screen::commands(&settings);
     screen::heading("Then try:");
@@ -107,7 +114,10 @@ fn invite(bed: &Bed, controller: &Controller, kubectl: Option<PathBuf>) {
         "kubectl get nodes -o wide".into(),
         "kubectl create service loadbalancer shop --tcp=80:8080".into(),
         "kubectl describe service shop".into(),
-        "aws --endpoint-url \"$AWS_ENDPOINT_URL\" elb describe-load-balancers".into(),
+        format!("{CONTROLLER} check --cloud-provider={provider} {}", story::CLUSTER_CIDR),
+        format!("{CONTROLLER} plan --cloud-provider=aws/v2 {}", story::CLUSTER_CIDR),
+        format!("{CONTROLLER} cleanup --all {}", story::CLUSTER_CIDR),
+        format!("aws --endpoint-url \"$AWS_ENDPOINT_URL\" {balancers} describe-load-balancers"),
         "aws --endpoint-url \"$AWS_ENDPOINT_URL\" ec2 describe-route-tables".into(),
         format!("tail -f {}", quoted(&controller.log_path().to_string_lossy())),
     ]);

@@ -11,12 +11,13 @@ use crate::balancer::Balancer;
 use crate::screen::Side::{Aws, Kubernetes};
 use crate::screen::{heading, note, pause, show};
 
+pub const CLUSTER_CIDR: &str = "--cluster-cidr=100.96.0.0/11";
 pub const FLAGS: [&str; 8] = [
     "--controllers=*,ec2-health",
     "--ec2-health-period=1s",
     "--ec2-health-taints=EC2SystemImpaired:NoSchedule",
     "--configure-cloud-routes=true",
-    "--cluster-cidr=100.96.0.0/11",
+    CLUSTER_CIDR,
     "--route-reconciliation-period=1s",
     "--node-monitor-period=1s",
     "--v=2",
