@@ -87,7 +87,8 @@ impl Spec {
         let is_open_to_all = given_ranges.is_none() && prefix_lists.is_empty();
         let source_ranges = given_ranges.unwrap_or_else(|| is_open_to_all.then(IpNet::default).into_iter().collect());
         // An adopted NLB has them as rules on the Nodes.
-        if applies_every_edit && !is_open_to_all && !given_groups.is_empty() && !(is_network && identity.adopted) {
+        let heeds_sources = given_groups.is_empty() || (is_network && identity.adopted);
+        if applies_every_edit && !is_open_to_all && !heeds_sources {
             reader.warnings.push(Fault::new(format!(
                 "the source ranges and prefix lists keep nobody out, since the rules of {} decide: put them there, or \
                  let the load balancer have a security group of its own",
