@@ -8,6 +8,7 @@ use testbed::{Bed, Controller, Identity, NewNode, NewService, Request, upstream_
 use crate::bed;
 use crate::classic::{delete, upstreams_policy};
 use crate::election::MAIN;
+use crate::manifests::{account, kubectl};
 use crate::process::refused;
 
 const ACCOUNTS: &str = "--use-service-account-credentials";
@@ -41,32 +42,24 @@ fn overlay() -> Value {
     rules.into()
 }
 
-async fn apply_our_manifest(bed: &Bed) -> Identity {
-    for object in serde_saphyr::from_str_multiple::<Value, Vec<_>>(include_str!("../../manifests/rbac.yaml")).unwrap() {
-        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
-        let group = text("/apiVersion").filter(|it| *it != "v1").map_or("/api/v1".into(), |it| format!("/apis/{it}"));
-        let scope = text("/metadata/namespace").map(|it| format!("/namespaces/{it}")).unwrap_or_default();
-        bed.kube.create(&format!("{group}{scope}/{}s", text("/kind").unwrap().to_lowercase()), object.clone()).await;
-    }
-    // Once a later grant is in force, so are these.
-    bed.kube.grant("somebody", json!([{"nonResourceURLs": ["/later"], "verbs": ["get"]}])).await;
-    bed.kube.identity_of("kube-system", MAIN).await
-}
-
-/// A Node joins and gets its route, Services come and go, and the Node's instance is terminated.
-async fn main_job(bed: &Bed, identity: &Identity, flags: &[&str]) -> (Controller, String) {
+async fn start(bed: &Bed, identity: &Identity, flags: &[&str]) -> Controller {
     bed.aws.configure(|settings| settings.policy = Some(upstreams_policy()));
     bed.add_nodes(1).await;
     let launch = bed.controller().identity(identity).flags(["--leader-elect", "--v=9", "--node-monitor-period=100ms"]);
     let launch = launch.flags(["--configure-cloud-routes", "--cluster-cidr=100.96.0.0/11"]);
-    let controller = launch.flags(flags.iter().copied()).start().await;
+    launch.flags(flags.iter().copied()).start().await
+}
 
+/// A Node joins and may get its route, Services come and go, and the Node's instance is terminated. Gives its name.
+pub async fn main_job(bed: &Bed, routes: bool) -> String {
     let instance = bed.instance();
     let node = bed.kube.add_node(NewNode::fresh(&instance).pod_cidrs(&["100.96.0.0/24"])).await;
     let name = node.name();
     bed.initialised(name).await;
-    bed.node_where(name, "is routed", |node| node.condition("NetworkUnavailable") == Some(("False", "RouteCreated")))
-        .await;
+    if routes {
+        let routed = Some(("False", "RouteCreated"));
+        bed.node_where(name, "is routed", |node| node.condition("NetworkUnavailable") == routed).await;
+    }
     let before = bed.aws.snapshot();
     for (name, kind) in [("classic", ""), ("network", "nlb")] {
         bed.kube.add_service(NewService::named(name).annotation("type", kind)).await;
@@ -78,14 +71,19 @@ async fn main_job(bed: &Bed, identity: &Identity, flags: &[&str]) -> (Controller
 
     bed.aws.terminate_instance(&instance.id);
     bed.kube.set_ready(name, false).await;
-    (controller, name.into())
+    name.into()
+}
+
+/// The Node of [`main_job`] goes with its route, and the API server has refused nothing.
+pub async fn finish_job(bed: &Bed, node: &str) {
+    bed.node_gone(node).await;
+    bed.eventually("its route is gone", async || bed.routes().is_empty()).await;
+    assert_eq!(refusals(bed), BTreeSet::new());
 }
 
 async fn whole_job(bed: &Bed, identity: &Identity, flags: &[&str]) {
-    let (controller, node) = main_job(bed, identity, flags).await;
-    bed.node_gone(&node).await;
-    bed.eventually("its route is gone", async || bed.routes().is_empty()).await;
-    assert_eq!(refusals(bed), BTreeSet::new());
+    let controller = start(bed, identity, flags).await;
+    finish_job(bed, &main_job(bed, true).await).await;
     // The start of every JSON Web Token.
     assert!(!controller.log().contains("eyJhbGci"));
 
@@ -133,14 +131,19 @@ async fn upstreams_roles_suffice_with_accounts() {
 async fn our_manifest_suffices_with_and_without_accounts() {
     for flags in [&["--enable-leader-migration"][..], &[ACCOUNTS]] {
         let bed = bed().await;
-        whole_job(&bed, &apply_our_manifest(&bed).await, flags).await;
+        kubectl(&bed, &["apply", "-f", "base/rbac.yaml"]).await;
+        if flags == [ACCOUNTS] {
+            kubectl(&bed, &["apply", "-f", "samples/service-account-credentials.yaml"]).await;
+        }
+        whole_job(&bed, &account(&bed, MAIN).await, flags).await;
     }
 }
 
 #[tokio::test]
 async fn a_role_that_may_not_delete_nodes_is_reported_and_the_rest_works() {
     let bed = bed().await;
-    let (_, node) = main_job(&bed, &bed.kube.identity_with(MAIN, overlay()).await, &[]).await;
+    start(&bed, &bed.kube.identity_with(MAIN, overlay()).await, &[]).await;
+    let node = main_job(&bed, true).await;
     assert!(bed.event("Node", &node, "DeletingNodeFailed").await.message.contains("forbidden"));
     bed.kube.add_service(NewService::named("later")).await;
     bed.published("later").await;

@@ -63,6 +63,10 @@ pub fn in_tree_provider() -> Result<PathBuf> {
     from_conda_forge("kubernetes-1.25.3", "kubernetes-server=1.25.3", "kube-controller-manager")
 }
 
+pub fn helm() -> Result<PathBuf> {
+    from_conda_forge("helm-4.2", "kubernetes-helm=4.2.0", "helm")
+}
+
 fn from_conda_forge(entry: &str, package: &str, program: &str) -> Result<PathBuf> {
     let folder = Cache::of_user()?.get(entry, &[program], |prefix| conda::install(prefix, &[package]));
     let remedy =

@@ -61,15 +61,6 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager, cloud-provider-extraction-migration]
     verbs: [get, update]
-  # The last two rules are only for --use-service-account-credentials. With that flag, the tagging controller also
-  # needs its account to be allowed to patch Nodes, which Kubernetes does not arrange as it does for the others.
-  - apiGroups: [""]
-    resources: [serviceaccounts]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [serviceaccounts/token]
-    resourceNames: [node-controller, service-controller, route-controller, tagging-controller]
-    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

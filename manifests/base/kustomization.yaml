@@ -1,0 +1,6 @@
+# What both providers share. Apply an overlay, which chooses one.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rbac.yaml
+  - daemonset.yaml

@@ -1,0 +1,7 @@
+# Needs the Prometheus Operator.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rbac.yaml
+  - podmonitor.yaml
+  - alerts.yaml
