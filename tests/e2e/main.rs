@@ -17,6 +17,7 @@ mod https_client;
 mod in_tree;
 mod leaks;
 mod lifecycle;
+mod manifests;
 mod metrics;
 mod nlb;
 mod nlb_faults;
