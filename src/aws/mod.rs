@@ -7,6 +7,7 @@ mod error;
 
 mod filter;
 mod health;
+pub mod iam;
 mod instances;
 mod interfaces;
 mod metering;

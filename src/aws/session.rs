@@ -10,24 +10,54 @@ use std::time::Duration;
 
 use aws_config::provider_config::ProviderConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region};
+use aws_config::{BehaviorVersion, Region, SdkConfig};
 
 use self::metadata::Metadata;
-use super::Aws;
+use super::{Aws, AwsError};
 use crate::cluster::Cluster;
-use crate::config::{CloudConfig, Service};
+use crate::config::{CloudConfig, EndpointOverride, Service};
 use crate::election::Fence;
 use crate::provider::Policy;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Session {
     pub aws: Aws,
     pub cluster: Cluster,
 }
 
+/// The clients, before the cluster is known.
+pub struct Access {
+    pub aws: Aws,
+    region: String,
+    metadata: Metadata,
+    sdk: SdkConfig,
+    sts: Option<EndpointOverride>,
+}
+
+impl Access {
+    pub async fn find_cluster(&self, config: &CloudConfig) -> anyhow::Result<Session> {
+        let cluster = identity::discover(config, self.region.clone(), &self.aws, &self.metadata).await?;
+        tracing::info!(id = %cluster.id, region = %cluster.region, vpc = %cluster.vpc, "Serving cluster");
+        Ok(Session { aws: self.aws.clone(), cluster })
+    }
+
+    /// The ARN that our credentials stand for. Asking needs no right.
+    pub async fn caller(&self) -> Result<String, AwsError> {
+        const ACTION: &str = "GetCallerIdentity";
+        let request = credentials::sts_client(&self.sdk, self.sts.as_ref()).get_caller_identity();
+        let answer = self.aws.call(ACTION, request.send()).await?;
+        answer.arn.ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no ARN"))
+    }
+}
+
 /// Sends no request at all if the config names the region, the network and the cluster.
 pub async fn connect(config: &CloudConfig, policy: &Policy, fence: &Fence) -> anyhow::Result<Session> {
+    open(config, policy, fence).await?.find_cluster(config).await
+}
+
+pub async fn open(config: &CloudConfig, policy: &Policy, fence: &Fence) -> anyhow::Result<Access> {
     let http = http::Client::from_env(fence)?;
     let providers = ProviderConfig::without_region()
         .with_behavior_version(Some(BehaviorVersion::latest()))
@@ -68,7 +98,5 @@ pub async fn connect(config: &CloudConfig, policy: &Policy, fence: &Fence) -> an
         client!(aws_sdk_elasticloadbalancing, Service::Elb),
         client!(aws_sdk_elasticloadbalancingv2, Service::ElbV2),
     );
-    let cluster = identity::discover(config, region, &aws, &metadata).await?;
-    tracing::info!(id = %cluster.id, region = %cluster.region, vpc = %cluster.vpc, "Serving cluster");
-    Ok(Session { aws, cluster })
+    Ok(Access { aws, sts: sts.cloned(), region, metadata, sdk })
 }

@@ -14,7 +14,7 @@ use crate::k8s::client::{self, Kube};
 use crate::k8s::events::Recorder;
 use crate::k8s::watch::{Object, Store};
 
-const PATIENCE: Duration = Duration::from_secs(8);
+pub const PATIENCE: Duration = Duration::from_secs(8);
 
 pub fn load_config(flags: &Flags) -> anyhow::Result<CloudConfig> {
     Ok(CloudConfig::load(flags.cloud_config.as_deref(), flags.cloud_provider.policy())?)
@@ -22,8 +22,12 @@ pub fn load_config(flags: &Flags) -> anyhow::Result<CloudConfig> {
 
 /// Finds the region, the VPC and the cluster's ID, which may take the metadata service and one call.
 pub async fn connect_aws(flags: &Flags, config: &CloudConfig) -> anyhow::Result<Session> {
-    let fence = Fence::default();
-    timeout(PATIENCE, session::connect(config, flags.cloud_provider.policy(), &fence)).await.map_err(|_| {
+    impatiently(session::connect(config, flags.cloud_provider.policy(), &Fence::default())).await
+}
+
+/// For a step of connecting to AWS.
+pub async fn impatiently<T>(step: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(PATIENCE, step).await.map_err(|_| {
         anyhow!(
             "neither the metadata service nor EC2 answered within {PATIENCE:?}; away from the cluster's instances, give \
              the cluster ID, the region and the VPC in --cloud-config"

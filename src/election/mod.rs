@@ -80,6 +80,10 @@ impl Election {
         Ok(Some(Self { flags, identity: new_identity()?, seats, fence: fence.clone(), health: health.clone() }))
     }
 
+    pub fn leases(&self) -> impl Iterator<Item = &str> {
+        self.seats.iter().map(|seat| seat.lease.as_str())
+    }
+
     /// Also gives a future that ends, with the reason, when a Lease is lost.
     pub fn start(self, config: kube::Config) -> anyhow::Result<(Campaign, impl Future<Output = anyhow::Error>)> {
         let ((wins, won), (loss, lost)) = (watch::channel(Vec::new()), oneshot::channel());

@@ -48,6 +48,15 @@ impl Account {
         Ok(held)
     }
 
+    /// As [`Situation::node_groups`].
+    pub async fn survey_node_groups(&self, nodes: &[Arc<Node>]) -> Result<(Vec<String>, Plan), AwsError> {
+        let backends = self.backends(nodes.to_vec(), &BTreeMap::new()).await?;
+        let ids = backends.group_ids().chain(&self.policy.config.node_security_groups).map(String::as_str);
+        let groups = self.aws.groups_by_id(&Vec::from_iter(BTreeSet::from_iter(ids))).await?;
+        let seen = Seen { groups: groups.into_iter().map(|it| (it.id.clone(), it)).collect(), ..Seen::default() };
+        Ok(Situation { policy: &self.policy, seen: &seen, backends: &backends, peers: &Peers::default() }.node_groups())
+    }
+
     async fn survey_remains(&self, service: &Service, nodes: &[Arc<Node>], peers: &Peers) -> Result<Plan, AwsError> {
         let mut whole = Plan::default();
         for identity in self.locate_remains(service, &Clues::of(service)).await? {

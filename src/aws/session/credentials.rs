@@ -44,7 +44,7 @@ pub fn attach(
     sdk.into_builder().credentials_provider(SharedCredentialsProvider::new(provider)).build()
 }
 
-fn sts_client(sdk: &SdkConfig, endpoint: Option<&EndpointOverride>) -> aws_sdk_sts::Client {
+pub fn sts_client(sdk: &SdkConfig, endpoint: Option<&EndpointOverride>) -> aws_sdk_sts::Client {
     // What STS gives is cached, so the credentials that obtain it need not be.
     let mut builder = aws_sdk_sts::config::Builder::from(sdk).identity_cache(IdentityCache::no_cache());
     if let Some(entry) = endpoint {

@@ -35,6 +35,8 @@ pub struct CloudConfig {
     pub nodes: NodeConfig,
     pub routes: RouteConfig,
     pub load_balancers: LoadBalancerConfig,
+    /// The settings that have no effect.
+    pub warnings: Vec<String>,
 }
 
 /// The kind of file that was given or, with none, that the provider prefers. It only decides which keys advice names.
@@ -227,7 +229,7 @@ impl CloudConfig {
             tracing::warn!("Cloud config, {warning}");
         }
         if findings.faults.is_empty() {
-            return Ok(config);
+            return Ok(Self { warnings: findings.warnings.iter().map(Finding::to_string).collect(), ..config });
         }
         // Some other kind of file would fill the screen.
         const SHOWN: usize = 50;

@@ -31,6 +31,7 @@ pub fn read(text: &str, any_case: bool, findings: &mut Findings) -> CloudConfig 
         nodes: nodes(&global, any_case, findings),
         routes: RouteConfig { tables: Vec::from_iter(global.text(&keys::ROUTE_TABLE_ID)) },
         load_balancers: load_balancers(&global, any_case, findings),
+        warnings: Vec::new(),
     }
 }
 

@@ -5,14 +5,17 @@ use anyhow::{bail, ensure};
 use super::plan::{self, Plan, Rules, Seen, Table};
 use super::recent::RecentWrites;
 use super::verdict::is_available;
-use crate::aws::RouteTable;
+use crate::aws::{Aws, RouteTable};
+use crate::cluster::Cluster;
+use crate::config::CloudConfig;
 use crate::controllers::Context;
 use crate::k8s::node::Node;
+use crate::provider::Policy;
 
 /// An `audit` looks up the instances whose routes are right too, for their source/destination check.
 pub async fn observe_and_plan(ctx: &Context, recent: &RecentWrites, audit: bool) -> anyhow::Result<Plan> {
     let policy = &ctx.policy().routes;
-    let (mut tables, missing) = tables(ctx).await?;
+    let (mut tables, missing) = tables(&ctx.aws, &ctx.cluster, &ctx.config, ctx.policy()).await?;
     if policy.by_interface {
         name_instances(ctx, &mut tables).await;
     }
@@ -40,10 +43,15 @@ pub async fn observe_and_plan(ctx: &Context, recent: &RecentWrites, audit: bool)
 }
 
 /// The tables, and what to say if some that the config names are missing.
-pub async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, Option<String>)> {
-    let named = &ctx.config.routes.tables;
+pub async fn tables(
+    aws: &Aws,
+    cluster: &Cluster,
+    config: &CloudConfig,
+    policy: &Policy,
+) -> anyhow::Result<(Vec<RouteTable>, Option<String>)> {
+    let named = &config.routes.tables;
     if !named.is_empty() {
-        let tables = ctx.aws.route_tables_by_id(named).await?;
+        let tables = aws.route_tables_by_id(named).await?;
         let missing = Vec::from_iter(named.iter().filter(|id| tables.iter().all(|table| table.id != **id)));
         let fault = format!("EC2 does not list the route tables {missing:?}; correct them in the cloud config");
         ensure!(!tables.is_empty(), fault);
@@ -52,9 +60,9 @@ pub async fn tables(ctx: &Context) -> anyhow::Result<(Vec<RouteTable>, Option<St
         }
         return Ok((tables, Some(fault).filter(|_| !missing.is_empty())));
     }
-    let (all_tables, tag) = (ctx.policy().routes.all_tables, ctx.cluster.tag_key());
-    let mut tables = ctx.aws.route_tables_of_cluster(&ctx.cluster).await?;
-    tables.retain(|table| !all_tables || table.vpc == ctx.cluster.vpc);
+    let (all_tables, tag) = (policy.routes.all_tables, cluster.tag_key());
+    let mut tables = aws.route_tables_of_cluster(cluster).await?;
+    tables.retain(|table| !all_tables || table.vpc == cluster.vpc);
     ensure!(
         !tables.is_empty(),
         "no route table has the tag {tag}; tag one, or name it in the cloud config as RouteTableID or in routes.tables"

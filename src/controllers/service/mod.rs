@@ -31,6 +31,8 @@ use self::sharing::Sharing;
 use self::whereabouts::Whereabouts;
 use super::Context;
 use crate::aws::AwsError;
+use crate::cluster::Cluster;
+use crate::config::{CloudConfig, Flags};
 use crate::k8s::client::KubeError;
 use crate::k8s::queue::{Outcome, Queue};
 use crate::k8s::service::Service;
@@ -99,14 +101,18 @@ impl Halt {
     }
 }
 
+pub fn policy_of(flags: &Flags, config: &CloudConfig, cluster: &Cluster) -> Policy {
+    Policy {
+        provider: &flags.cloud_provider.policy().balancers,
+        cluster: cluster.clone(),
+        config: config.load_balancers.clone(),
+        cluster_name: flags.cluster_name.clone(),
+    }
+}
+
 impl Controller {
     fn new(ctx: Context, services: Store<Service>) -> Self {
-        let policy = Policy {
-            provider: &ctx.policy().balancers,
-            cluster: (*ctx.cluster).clone(),
-            config: ctx.config.load_balancers.clone(),
-            cluster_name: ctx.flags.cluster_name.clone(),
-        };
+        let policy = policy_of(&ctx.flags, &ctx.config, &ctx.cluster);
         let concurrency = ctx.flags.services.concurrent_service_syncs.unwrap_or(DEFAULT_CONCURRENCY);
         let lane = || Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS));
         Self {

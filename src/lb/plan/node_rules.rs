@@ -2,11 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::Planner;
+use super::{Plan, Planner, Situation};
 use crate::lb::backend_group::is_backend_rule;
 use crate::lb::group::{Group, GroupRef, Rule};
 use crate::lb::names;
+use crate::lb::policy::Identity;
 use crate::lb::step::{GroupStep, list};
+
+impl Situation<'_> {
+    /// The IDs of the groups that would take a new load balancer's rules, and what there is to say of the choice.
+    pub fn node_groups(self) -> (Vec<String>, Plan) {
+        let identity = Identity::default();
+        let mut planner = Planner::new(self, &identity);
+        let groups = planner.node_groups().0.into_iter().map(|group| group.id.clone()).collect();
+        (groups, planner.plan)
+    }
+}
 
 impl<'a> Planner<'a> {
     /// The group that node rules name, among `groups` in order of rank: the first. Where that lacks the cluster's tag,

@@ -197,7 +197,7 @@ impl fmt::Display for ClassicStep {
     }
 }
 
-pub(super) fn scheme(internal: bool) -> &'static str {
+pub fn scheme(internal: bool) -> &'static str {
     if internal { "internal" } else { "internet-facing" }
 }
 

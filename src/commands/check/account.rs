@@ -1,0 +1,133 @@
+//! Who we are to AWS, which cluster we serve there, and what IAM allows.
+
+use super::report::{Finding, Section, Status};
+use super::{PATIENCE, Site, routes, within};
+use crate::aws::iam::{self, Action, Outcome, Specimens};
+use crate::aws::session::{self, Session};
+use crate::aws::{Aws, AwsError, Instance};
+use crate::commands::setup;
+use crate::config::{CloudConfig, Controller, Flags};
+use crate::election::Fence;
+use crate::lb::policy::SERVICE_TAG;
+
+#[derive(Default)]
+pub struct Account {
+    pub findings: Vec<Finding>,
+    pub session: Option<Session>,
+    /// There if the credentials work, even where the cluster is not known.
+    aws: Option<Aws>,
+    caller: Option<String>,
+}
+
+pub async fn connect(flags: &Flags, config: Option<&CloudConfig>) -> Account {
+    let mut account = Account::default();
+    let mut add = |status, subject: &str, message: String| {
+        account.findings.push(Section::Aws.finding(status, subject, message));
+    };
+    let Some(config) = config else {
+        add(Status::NotChecked, "all", "the cloud config must be mended first".into());
+        return account;
+    };
+    let access = match setup::impatiently(session::open(config, flags.cloud_provider.policy(), &Fence::default())).await
+    {
+        Ok(access) => access,
+        Err(error) => {
+            add(Status::Failed, "region", format!("{error:#}"));
+            return account;
+        }
+    };
+    let identify = within(PATIENCE, async { Ok(access.caller().await?) });
+    let locate = async {
+        let session = setup::impatiently(access.find_cluster(config)).await?;
+        anyhow::Ok((setup::prove_vpc(&session).await, session))
+    };
+    let (identity, located) = tokio::join!(identify, locate);
+
+    match located {
+        Ok((proof, session)) => {
+            let cluster = &session.cluster;
+            let source = if config.identity.cluster_id.is_some() { "the cloud config" } else { "our instance's tags" };
+            add(Status::Ok, "cluster", format!("{}, from {source}", cluster.id));
+            add(Status::Ok, "region", cluster.region.clone());
+            // Not every controller needs the right to read subnets, and IAM's section tells if one does.
+            let is_denied = |error: &anyhow::Error| error.downcast_ref().is_some_and(AwsError::is_denied);
+            match &proof {
+                Ok(()) => add(Status::Ok, "VPC", cluster.vpc.clone()),
+                Err(error) if is_denied(error) => add(Status::NotChecked, "VPC", error.root_cause().to_string()),
+                Err(error) => add(Status::Failed, "access", format!("{error:#}")),
+            }
+            account.session = proof.err().is_none_or(|error| is_denied(&error)).then_some(session);
+        }
+        Err(error) => add(Status::Failed, "cluster", format!("{error:#}")),
+    }
+    account.aws = account.session.as_ref().map(|session| session.aws.clone());
+    match identity {
+        Ok(caller) => {
+            add(Status::Ok, "identity", caller.clone());
+            (account.caller, account.aws) = (Some(caller), Some(access.aws));
+        }
+        // The controller can do without STS, and a fault that matters has been told above.
+        Err(_) if account.aws.is_none() => add(Status::NotChecked, "identity", "AWS must be reached first".into()),
+        Err(error) => add(Status::NotChecked, "identity", format!("{error:#}")),
+    }
+    account
+}
+
+impl Account {
+    pub async fn permissions(&self, flags: &Flags, site: Option<&Site<'_>>) -> Vec<Finding> {
+        let skipped = |reason: String| vec![Section::Iam.finding(Status::NotChecked, "all", reason)];
+        let Some(aws) = &self.aws else { return skipped("AWS must be reached first".into()) };
+        let actions = iam::needed(flags.cloud_provider, |controller| flags.enabled(controller));
+        let outcomes = within(super::READING_PATIENCE, async {
+            let (instance, table, group) = match site {
+                Some(site) => tokio::join!(some_instance(site), some_table(site), some_group(site)),
+                None => Default::default(),
+            };
+            let specimens = Specimens {
+                caller: self.caller.as_deref(),
+                cluster: site.map(|site| &site.session.cluster),
+                instance: instance.as_ref(),
+                table: table.as_deref(),
+                group: group.as_deref(),
+            };
+            Ok(aws.probe(&actions, &specimens).await)
+        });
+        match outcomes.await {
+            Ok(outcomes) => actions.iter().zip(outcomes).map(|(action, it)| finding(flags, action, it)).collect(),
+            Err(error) => skipped(error.to_string()),
+        }
+    }
+}
+
+fn finding(flags: &Flags, action: &Action, outcome: Outcome) -> Finding {
+    let policy = iam::policy_path(flags.cloud_provider);
+    let placeholder = if action.is_scoped_by_tag() { " once CLUSTER_ID is replaced" } else { "" };
+    let remedy = format!("allow it in the controller's IAM policy, as {policy} does{placeholder}");
+    let (status, message) = match (outcome, action.without) {
+        (Outcome::Allowed, _) => (Status::Ok, "allowed".into()),
+        (Outcome::Untried(reason), _) => (Status::NotChecked, reason),
+        (Outcome::Denied, Some(cost)) => (Status::Warning, format!("denied, so {cost}; {remedy}")),
+        (Outcome::Denied, None) => (Status::Failed, format!("denied, and needed to {}; {remedy}", action.purpose)),
+    };
+    Section::Iam.finding(status, action, message)
+}
+
+// A look-up that fails here is reported by the stage that it belongs to.
+
+async fn some_instance(Site { session, nodes, .. }: &Site<'_>) -> Option<Instance> {
+    let of_nodes = nodes.iter().copied().flatten().filter(|node| node.ready).filter_map(|node| node.instance_id());
+    let ids = Vec::from_iter(session.cluster.own_instance.iter().map(|own| own.id.clone()).chain(of_nodes).take(10));
+    session.aws.instances(&ids).await.ok()?.into_iter().find(|it| it.primary_interface().is_some())
+}
+
+async fn some_table(site: &Site<'_>) -> Option<String> {
+    site.flags.enabled(Controller::Route).then_some(())?;
+    Some(routes::tables(site).await.ok()?.0.into_iter().next()?.id)
+}
+
+/// One that was made for a Service is most like those that the controller will act on.
+async fn some_group(Site { flags, session, .. }: &Site<'_>) -> Option<String> {
+    flags.enabled(Controller::Service).then_some(())?;
+    let groups = session.aws.groups_of_cluster(&session.cluster).await.ok()?;
+    Some(groups.into_iter().max_by_key(|group| group.tags.contains_key(SERVICE_TAG))?.id)
+}
