@@ -142,6 +142,11 @@ impl Aws {
         self.filter_instances("private-dns-name", names.iter().copied(), &[live()]).await
     }
 
+    /// Those that are not terminated.
+    pub async fn instances_of_vpc(&self, vpc: &str) -> Result<Vec<Instance>, AwsError> {
+        self.filter_instances("vpc-id", [vpc], &[live()]).await
+    }
+
     /// The instances of the VPC that have one of these private addresses, and the error that cut the search short.
     pub async fn instances_by_address(
         &self,

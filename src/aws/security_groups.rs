@@ -39,6 +39,15 @@ impl Aws {
         self.list_groups(vec![filter::exact("vpc-id", [vpc])], is_meant).await
     }
 
+    /// Each with its description.
+    pub async fn described_groups_of_vpc(&self, vpc: &str) -> Result<Vec<(Group, String)>, AwsError> {
+        let described = |mut it: sdk::SecurityGroup| {
+            let description = it.description.take().unwrap_or_default();
+            Some((group(it)?, description))
+        };
+        self.list_groups_as(vec![filter::exact("vpc-id", [vpc])], described).await
+    }
+
     /// Gives the new group's ID.
     pub async fn create_group(
         &self,
@@ -92,10 +101,18 @@ impl Aws {
         filters: Vec<sdk::Filter>,
         is_meant: impl Fn(&Group) -> bool,
     ) -> Result<Vec<Group>, AwsError> {
+        self.list_groups_as(filters, |it| group(it).filter(&is_meant)).await
+    }
+
+    async fn list_groups_as<T>(
+        &self,
+        filters: Vec<sdk::Filter>,
+        keep: impl Fn(sdk::SecurityGroup) -> Option<T>,
+    ) -> Result<Vec<T>, AwsError> {
         let request = self.ec2.describe_security_groups().set_filters(Some(filters)).max_results(PAGE_SIZE);
         all_pages(|token| async {
             let page = self.call("DescribeSecurityGroups", request.clone().set_next_token(token).send()).await?;
-            let groups = page.security_groups.into_iter().flatten().filter_map(group).filter(&is_meant);
+            let groups = page.security_groups.into_iter().flatten().filter_map(&keep);
             Ok((groups.collect(), page.next_token))
         })
         .await

@@ -1,5 +1,7 @@
 //! `check`, `plan` and `cleanup`: one run each, for a person at a terminal.
 
+mod check;
+mod cleanup;
 mod plan;
 mod setup;
 mod terminal;
@@ -13,9 +15,9 @@ use crate::config::{Command, Flags};
 pub async fn run(command: Command, flags: Flags) -> anyhow::Result<ExitCode> {
     let (flags, output) = (Arc::new(flags), command.report().output);
     let outcome = match &command {
-        Command::Check(_) => Err(anyhow::anyhow!("check is not in this version")),
+        Command::Check(report) => check::run(flags, report).await,
         Command::Plan(report) => plan::run(flags, report).await,
-        Command::Cleanup(_) => Err(anyhow::anyhow!("cleanup is not in this version")),
+        Command::Cleanup(wish) => cleanup::run(flags, wish).await,
     };
     outcome.inspect_err(|error| {
         if output == crate::config::Output::Json {

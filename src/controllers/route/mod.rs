@@ -8,9 +8,11 @@ mod plan_tests;
 mod recent;
 mod verdict;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
@@ -19,8 +21,10 @@ use self::plan::Step;
 use self::verdict::Verdict;
 use super::Context;
 use super::preview::Preview;
+use crate::aws::{Route, RouteTable};
 use crate::k8s::node::Node;
 use crate::metrics;
+use crate::provider::Provider;
 
 /// Nodes that join in a rush share passes.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
@@ -81,6 +85,14 @@ pub async fn preview(ctx: &Context) -> Vec<Preview> {
         it.faults.iter().fold(preview.harmless_steps(verdict), Preview::refusal)
     });
     [plan.surplus.iter().fold(unowned, with_step)].into_iter().chain(nodes).collect()
+}
+
+/// For `cleanup`: the routes that would be deleted if only `wanted` were pod CIDRs, each with its table's ID.
+pub fn surplus(tables: &[RouteTable], cluster_cidrs: &[IpNet], wanted: HashSet<IpNet>) -> Vec<(String, Route)> {
+    let rules = plan::Rules { cluster_cidrs, spared: wanted, policy: &Provider::V2.policy().routes };
+    let deleted = |step| if let Step::Delete { table, route } = step { Some((table, route)) } else { None };
+    let tables = Vec::from_iter(tables.iter().map(plan::Table::new));
+    plan::plan(&tables, &[], &rules).surplus.into_iter().filter_map(deleted).collect()
 }
 
 /// All of a Node that its routes depend on.

@@ -1,0 +1,275 @@
+//! Which of the VPC's resources are to go. Plain functions, with no client.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::inventory::{Balancer, Inventory, Living, is_only_of, names_other_cluster};
+use super::proof::{self, Owner};
+use crate::config::CleanupFlags;
+use crate::k8s::service::Service;
+use crate::lb::group::{Group, GroupRef, Rule, Traffic};
+use crate::lb::names::{self, Names};
+use crate::lb::network::TargetGroup;
+use crate::lb::ownership::{Claim, ORIGIN_TAG};
+use crate::lb::policy::{Kind, Policy};
+use crate::lb::spec::NetworkSpec;
+
+/// What is planned and deleted together: a load balancer with its parts, or one thing that has outlived its own.
+#[derive(Clone, Debug, Default)]
+pub struct Lot {
+    pub service: Option<String>,
+    pub balancer: Option<Balancer>,
+    /// The name of the load balancer, which its node rules bear.
+    pub name: String,
+    pub group: Option<Group>,
+    pub target_groups: Vec<TargetGroup>,
+    pub is_backend_group: bool,
+    /// The hostnames of the load balancers that have to go first.
+    pub after: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Choice {
+    /// In the order of deletion.
+    pub lots: Vec<Lot>,
+    /// What the NLBs that stay send to the Nodes. EC2 keeps a rule once, under the name of the first that needed it.
+    pub traffic_in_use: BTreeSet<Traffic>,
+    /// What is left although the user may expect it to go.
+    pub notes: BTreeSet<String>,
+}
+
+pub fn choose(policy: &Policy, flags: &CleanupFlags, inventory: &Inventory, living: &Living) -> Choice {
+    let mut chooser = Chooser { policy, flags, inventory, living, staying: Vec::new(), choice: Choice::default() };
+    let mut going = Vec::new();
+    for balancer in &inventory.balancers {
+        match proof::of_balancer(&policy.cluster, balancer).filter(|owner| chooser.takes(balancer, owner)) {
+            Some(owner) => going.push((balancer, owner)),
+            None => chooser.staying.push(balancer),
+        }
+    }
+    chooser.choice.traffic_in_use = chooser.traffic_in_use();
+    for (balancer, owner) in going {
+        chooser.add_balancer(balancer, owner);
+    }
+    chooser.add_stray_rules();
+    chooser.add_stray_target_groups();
+    chooser.add_stray_groups();
+    chooser.add_backend_group();
+    chooser.choice
+}
+
+struct Chooser<'a> {
+    policy: &'a Policy,
+    flags: &'a CleanupFlags,
+    inventory: &'a Inventory,
+    living: &'a Living,
+    /// Whoever made them.
+    staying: Vec<&'a Balancer>,
+    choice: Choice,
+}
+
+impl<'a> Chooser<'a> {
+    fn takes(&mut self, balancer: &Balancer, owner: &Owner) -> bool {
+        let found = &balancer.found;
+        let is_used = |service: &Service| {
+            self.policy.claim(service, found) != Claim::Foreign
+                || owner.mark == Some(names::opaque(&service.uid))
+                || service.hostname.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(&found.hostname))
+        };
+        if self.living.services.iter().any(|it| is_used(it)) || !self.is_selected(&owner.service) {
+            return false;
+        }
+        let is_spared = found.is_retained() && !self.flags.include_retained;
+        if is_spared {
+            self.choice.notes.insert(format!("Load balancer {} is retained; --include-retained takes it.", found.name));
+        }
+        !is_spared
+    }
+
+    fn is_selected(&mut self, service: &Option<String>) -> bool {
+        let CleanupFlags { namespace, service: name, .. } = self.flags;
+        let Some((its_namespace, its_name)) = service.as_deref().and_then(|it| it.split_once('/')) else {
+            if self.flags.is_narrowed() {
+                let note = "Some remains do not tell their Service; run without --namespace and --service to see them.";
+                self.choice.notes.insert(note.into());
+            }
+            return !self.flags.is_narrowed();
+        };
+        namespace.as_ref().is_none_or(|it| it == its_namespace) && name.as_ref().is_none_or(|it| it == its_name)
+    }
+
+    /// Whether a living Service, or a load balancer that stays, has this mark.
+    fn is_alive(&self, mark: &str) -> bool {
+        let has_it = |it: &&Balancer| {
+            it.found.name == mark
+                || it.tag(ORIGIN_TAG).is_some_and(|uid| names::opaque(uid) == mark)
+                || proof::of_balancer(&self.policy.cluster, it).is_some_and(|it| it.mark.as_deref() == Some(mark))
+        };
+        self.living.services.iter().any(|it| names::opaque(&it.uid) == mark) || self.staying.iter().any(has_it)
+    }
+
+    /// The Services that the controller may be making a load balancer for at this moment.
+    fn waiting_services(&self) -> impl Iterator<Item = &Service> {
+        let has_one = |it: &Service| self.staying.iter().any(|lb| self.policy.claim(it, &lb.found) == Claim::Ours);
+        self.living.services.iter().map(|it| &**it).filter(move |it| !self.policy.is_others(it) && !has_one(it))
+    }
+
+    fn traffic_in_use(&self) -> BTreeSet<Traffic> {
+        let is_backend = |id: &String| self.inventory.groups.get(id).is_some_and(|it| self.policy.is_backend_group(it));
+        let mut traffic = BTreeSet::new();
+        for balancer in self.staying.iter().filter(|it| !it.groups.iter().any(is_backend)) {
+            for group in self.target_groups_of(balancer) {
+                traffic.extend(group.protocol.traffic(group.port));
+                traffic.extend(group.check.iter().map(|check| Traffic::tcp(check.port.unwrap_or(group.port))));
+            }
+        }
+        for service in self.waiting_services() {
+            let node_ports = service.wish.ports.iter().filter_map(|port| port.node_port);
+            traffic.extend(node_ports.flat_map(|port| [Traffic::tcp(port), Traffic::udp(port)]));
+            traffic.extend(NetworkSpec::health_ports(service, self.policy).into_iter().map(Traffic::tcp));
+        }
+        traffic
+    }
+
+    fn target_groups_of(&self, balancer: &'a Balancer) -> impl Iterator<Item = &'a TargetGroup> + use<'a> {
+        let found = &balancer.found;
+        let all = self.inventory.target_groups.iter();
+        all.filter(|it| found.kind != Kind::Classic && it.balancers.contains(&found.name))
+    }
+
+    fn carriers(&self, group: &Group) -> Vec<String> {
+        let carriers = self.inventory.balancers.iter().filter(|it| it.groups.contains(&group.id));
+        carriers.map(|it| it.found.hostname.clone()).collect()
+    }
+
+    fn is_in_use(&self, id: &String) -> bool {
+        let names_it = |service: &Service| self.policy.identity(service).named_groups().any(|it| it == id);
+        self.staying.iter().any(|it| it.groups.contains(id))
+            || self.living.services.iter().any(|it| names_it(it))
+            || self.inventory.instances.values().any(|it| it.security_groups.contains(id))
+            || self.policy.config.elb_security_group.as_ref() == Some(id)
+    }
+
+    fn owner_of(&self, group: &Group) -> Option<Owner> {
+        proof::of_group(&self.policy.cluster, group, self.inventory.descriptions.get(&group.id)?)
+    }
+
+    fn add_balancer(&mut self, balancer: &'a Balancer, owner: Owner) {
+        let prefix = Names::of(owner.service.as_deref().unwrap_or_default()).prefix();
+        let is_own = |group: &&Group| {
+            let is_its = |it: Owner| it.mark.map_or(group.name.starts_with(&prefix), |it| Some(it) == owner.mark);
+            self.owner_of(group).is_some_and(is_its) && self.carriers(group).len() == 1 && !self.is_in_use(&group.id)
+        };
+        let attached = Vec::from_iter(balancer.groups.iter().filter_map(|id| self.inventory.groups.get(id)));
+        let group = attached.iter().copied().find(is_own).cloned();
+        for given in attached.iter().filter(|_| balancer.found.kind == Kind::Classic && group.is_none()) {
+            let rule = Rule::everything_from(&GroupRef::from(*given));
+            let holds_it = |it: &&Group| it.id != given.id && it.rules.get(&rule) == Some(&None);
+            if self.owner_of(given).is_none() && !self.is_in_use(&given.id) {
+                let holders = self.inventory.groups.values().filter(holds_it);
+                let note = |it: &Group| format!("The rule for {rule} stays in {}: nothing tells who made it.", it.id);
+                self.choice.notes.extend(holders.map(note));
+            }
+        }
+        // The planner tells by its name whether one without tags is the Service's.
+        let may_be_its = |it: &&TargetGroup| {
+            it.tags.as_ref().is_some_and(|tags| tags.is_empty())
+                || proof::of_target_group(&self.policy.cluster, it).is_some_and(|it| it.service == owner.service)
+        };
+        let target_groups = self.target_groups_of(balancer).filter(may_be_its).cloned().collect();
+        let (name, balancer) = (balancer.found.name.clone(), Some(balancer.clone()));
+        self.choice.lots.push(Lot { service: owner.service, balancer, name, group, target_groups, ..Lot::default() });
+    }
+
+    /// A rule does not tell its cluster, so its group has to, by its tags or by the instances that have it.
+    fn holds_only_our_rules(&self, group: &Group) -> bool {
+        let cluster = &self.policy.cluster;
+        let members =
+            Vec::from_iter(self.inventory.instances.values().filter(|it| it.security_groups.contains(&group.id)));
+        let has_only_ours = !members.is_empty() && members.iter().all(|it| is_only_of(cluster, &it.tags));
+        !names_other_cluster(cluster, &group.tags) && (cluster.includes(&group.tags) || has_only_ours)
+    }
+
+    fn add_stray_rules(&mut self) {
+        let mut by_name = BTreeMap::<&str, Vec<&Traffic>>::new();
+        for group in self.inventory.groups.values().filter(|it| self.holds_only_our_rules(it)) {
+            for (rule, name) in group.rules.iter().filter_map(|(rule, text)| Some((rule, proof::of_rule(text)?))) {
+                by_name.entry(name).or_default().push(&rule.traffic);
+            }
+        }
+        by_name
+            .retain(|name, _| !self.is_alive(name) && self.inventory.balancers.iter().all(|it| it.found.name != *name));
+        for (name, traffic) in by_name {
+            // Target groups are deleted after the rules, so they tell the Service to a run that follows a broken one.
+            let has_port = |it: &TargetGroup| traffic.iter().any(|to| to.ports == Traffic::tcp(it.port).ports);
+            let strays = self.stray_target_groups().into_iter().filter(|(group, _)| has_port(group));
+            let mut services = BTreeSet::from_iter(strays.filter_map(|(_, owner)| owner.service));
+            let service = services.pop_first().filter(|_| services.is_empty());
+            if self.is_selected(&service) {
+                self.choice.lots.push(Lot { service, name: name.into(), ..Lot::default() });
+            }
+        }
+    }
+
+    /// AWS goes on naming a deleted load balancer in its target groups for a while.
+    fn stray_target_groups(&self) -> Vec<(&'a TargetGroup, Owner)> {
+        let is_stray = |group: &&TargetGroup| {
+            let serves = |it: &Balancer| it.found.kind != Kind::Classic && group.balancers.contains(&it.found.name);
+            !self.inventory.balancers.iter().any(serves)
+        };
+        let strays = self.inventory.target_groups.iter().filter(is_stray);
+        strays.filter_map(|it| Some((it, proof::of_target_group(&self.policy.cluster, it)?))).collect()
+    }
+
+    fn add_stray_target_groups(&mut self) {
+        for (group, owner) in self.stray_target_groups() {
+            // Without a UID, only its node port tells it from one that a namesake is about to attach.
+            let wants_it = |it: &Service| {
+                owner.service.as_deref() == Some(&it.key)
+                    && it.wish.ports.iter().any(|it| it.node_port == Some(group.port))
+            };
+            let is_alive = match &owner.mark {
+                Some(mark) => self.is_alive(mark),
+                None => self.living.services.iter().any(|it| wants_it(it)),
+            };
+            if !is_alive && self.is_selected(&owner.service) {
+                let target_groups = vec![TargetGroup { balancers: BTreeSet::new(), ..group.clone() }];
+                self.choice.lots.push(Lot { service: owner.service, target_groups, ..Lot::default() });
+            }
+        }
+    }
+
+    fn add_stray_groups(&mut self) {
+        for group in self.inventory.groups.values() {
+            let is_taken = self.choice.lots.iter().any(|lot| lot.group.as_ref().is_some_and(|it| it.id == group.id));
+            let Some(owner) = self.owner_of(group).filter(|_| !is_taken) else { continue };
+            // The hash in the name covers the controller's --cluster-name, which this run may not have been given.
+            let may_want_it = |it: &Service| group.name.starts_with(&Names::of(&it.key).prefix());
+            let is_alive = match &owner.mark {
+                Some(mark) => self.is_alive(mark),
+                None => {
+                    let is_named = |it: &Service| self.policy.identity(it).network_group_name == group.name;
+                    self.waiting_services().any(may_want_it) || self.living.services.iter().any(|it| is_named(it))
+                }
+            };
+            if !is_alive && !self.is_in_use(&group.id) && self.is_selected(&owner.service) {
+                let (after, group) = (self.carriers(group), Some(group.clone()));
+                self.choice.lots.push(Lot { service: owner.service, group, after, ..Lot::default() });
+            }
+        }
+    }
+
+    fn add_backend_group(&mut self) {
+        let Some(group) = self.inventory.groups.values().find(|it| self.policy.is_backend_group(it)) else { return };
+        let after = self.carriers(group);
+        let is_idle = !self.is_in_use(&group.id) && self.waiting_services().next().is_none();
+        if is_idle && (!after.is_empty() || self.is_selected(&None)) {
+            self.choice.lots.push(Lot { is_backend_group: true, after, ..Lot::default() });
+        }
+    }
+}
+
+impl CleanupFlags {
+    pub(super) fn is_narrowed(&self) -> bool {
+        self.namespace.is_some() || self.service.is_some()
+    }
+}

@@ -1,0 +1,307 @@
+//! `cleanup`, on what the in-tree provider and `aws/v2` left, beside look-alikes that must survive.
+
+use std::time::Duration;
+
+use aws_sim::{Account, Fault, Rule};
+use serde_json::{Value, json};
+use testbed::{Bed, CLUSTER, Finished, Launch, NewNode, ServiceEdit, equal};
+
+use crate::in_tree::{ROUTES, in_tree_provider};
+use crate::takeover::{add_pooled_nodes, publish_services, service};
+
+const SERVICE_TAG: &str = "kubernetes.io/service-name";
+const CLIENT: &str = "192.0.2.7";
+
+async fn bed() -> Bed {
+    let bed = crate::bed().await;
+    bed.aws.configure(|settings| settings.throttling = false);
+    bed
+}
+
+fn launch(bed: &Bed) -> Launch {
+    bed.controller().without_flag("--cloud-provider").without_flag("--configure-cloud-routes")
+}
+
+async fn run(bed: &Bed, flags: &str) -> Finished {
+    let finished = launch(bed).flags(flags.split_whitespace()).command(&["cleanup"]).await;
+    println!("$ cleanup {flags}\n{}{}", finished.stdout, finished.stderr);
+    finished
+}
+
+async fn succeeds(bed: &Bed, flags: &str) -> String {
+    let finished = run(bed, flags).await;
+    assert_eq!(finished.code, 0);
+    finished.stdout
+}
+
+/// Removes Services behind the controller's back.
+async fn lose(bed: &Bed, names: &[&str]) {
+    for name in names {
+        bed.kube.edit_service(name, ServiceEdit::new().metadata("finalizers", Value::Null)).await;
+        bed.kube.delete_service(name).await;
+        bed.service_gone(name).await;
+    }
+}
+
+fn is_of(tags: &aws_sim::Tags, name: &str) -> bool {
+    tags.get(SERVICE_TAG) == Some(&format!("default/{name}"))
+}
+
+/// The Services that have a load balancer, sorted.
+fn served(bed: &Bed) -> Vec<String> {
+    let aws = bed.aws.snapshot();
+    let tags =
+        aws.classic_balancers.values().map(|it| &it.tags).chain(aws.network_balancers.values().map(|it| &it.tags));
+    let names = tags.filter_map(|tags| tags.get(SERVICE_TAG)?.strip_prefix("default/"));
+    Vec::from_iter(std::collections::BTreeSet::from_iter(names.map(str::to_owned)))
+}
+
+fn serves(aws: &Account, host: &str) -> Result<(), String> {
+    aws.reach(CLIENT, host, "80").and_then(|_| aws.health_checks_pass(host))
+}
+
+/// Adds them to the account and to `expected`, modelled on what has been built for the Services `classic` and `nlb`.
+fn add_look_alikes(bed: &Bed, expected: &mut Account) {
+    let ours = (format!("kubernetes.io/cluster/{CLUSTER}"), "owned".to_owned());
+    let theirs = ("kubernetes.io/cluster/other".to_owned(), "owned".to_owned());
+    let named = (SERVICE_TAG.to_owned(), "other/web".to_owned());
+    let controllers = ("elbv2.k8s.aws/cluster".to_owned(), CLUSTER.to_owned());
+    let opaque = |n: usize| format!("a{n:031x}");
+    let built = bed.aws.snapshot();
+    let classic = built.classic_balancers.values().find(|it| is_of(&it.tags, "classic")).unwrap();
+    let network = built.network_balancers.values().find(|it| is_of(&it.tags, "nlb")).unwrap();
+    let targets = built.target_groups.values().find(|it| is_of(&it.tags, "nlb")).unwrap();
+    let kinds = [
+        ("api-server".to_owned(), vec![ours.clone()]),
+        (opaque(1), vec![ours.clone()]),
+        (opaque(2), vec![theirs.clone(), named.clone()]),
+        (opaque(3), vec![ours.clone(), named, controllers]),
+    ];
+    for (n, (name, tags)) in kinds.into_iter().enumerate() {
+        let tags = aws_sim::Tags::from_iter(tags);
+        let (mut classic, mut network, mut targets) = (classic.clone(), network.clone(), targets.clone());
+        (classic.name, classic.dns_name, classic.tags) = (name.clone(), format!("classic-{n}.example"), tags.clone());
+        classic.security_groups = [bed.network.node_group.clone()].into();
+        network.arn = network.arn.replace(&network.name, &name);
+        (network.name, network.dns_name, network.tags) = (name.clone(), format!("nlb-{n}.example"), tags.clone());
+        network.listeners.clear();
+        network.security_groups.clear();
+        let targets_name = format!("k8s-other-web-{n:010}");
+        targets.arn = targets.arn.replace(&targets.name, &targets_name);
+        (targets.name, targets.tags) = (targets_name, tags.clone());
+        let group = bed.aws.edit(|aws| {
+            let id = aws.add_security_group(&bed.network.vpc, &targets.name);
+            let group = aws.security_groups.get_mut(&id).unwrap();
+            group.tags = tags;
+            if n >= 2 {
+                group.description = "[k8s] Managed SecurityGroup for LoadBalancer".into();
+            }
+            if n == 2 {
+                let text = format!("kubernetes.io/rule/nlb/client={}", opaque(9));
+                group.ingress.insert(Rule::tcp(30999, "0.0.0.0/0").described(&text));
+            }
+            group.clone()
+        });
+        let add = |aws: &mut Account| {
+            aws.classic_balancers.insert(name.clone(), classic.clone());
+            aws.network_balancers.insert(name.clone(), network.clone());
+            aws.target_groups.insert(targets.name.clone(), targets.clone());
+            aws.security_groups.insert(group.id.clone(), group.clone());
+        };
+        bed.aws.edit(add);
+        add(expected);
+    }
+}
+
+#[track_caller]
+fn assert_holds_only(bed: &Bed, expected: &Account) {
+    let aws = bed.aws.snapshot();
+    assert_eq!(aws.classic_balancers, expected.classic_balancers);
+    assert_eq!(aws.network_balancers, expected.network_balancers);
+    assert_eq!(aws.target_groups, expected.target_groups);
+    assert_eq!(aws.security_groups, expected.security_groups);
+}
+
+#[tokio::test]
+async fn what_the_in_tree_provider_left_goes_and_look_alikes_stay() {
+    let bed = bed().await;
+    let nodes = add_pooled_nodes(&bed).await;
+    let old = in_tree_provider(&bed).flags(ROUTES).spawn();
+    let (mut expected, _) = publish_services(&bed).await;
+    bed.eventually("the Nodes are routed", async || equal(bed.routes().len(), 3)).await;
+    old.stop().await;
+    add_look_alikes(&bed, &mut expected);
+    let stranger = bed.aws.launch(bed.network.node());
+    bed.aws.edit(|aws| {
+        aws.tags_mut(&stranger.id).unwrap().clear();
+        aws.add_route(&bed.network.route_table, "10.244.9.0/24", &stranger.id);
+    });
+    let nat = bed.instance();
+    bed.aws.edit(|aws| aws.add_route(&bed.network.route_table, "172.20.0.0/16", &nat.id));
+    assert!(succeeds(&bed, "--yes --cluster-cidr=10.244.0.0/16").await.ends_with("Nothing to delete.\n"));
+
+    // One is made again, one stops being a LoadBalancer, and two lose their load balancer as well.
+    lose(&bed, &["classic-tls", "classic-tuned", "nlb-tls", "nlb-tuned", "nlb-udp"]).await;
+    bed.kube.add_service(service("nlb-tls", &["80"], "type=nlb")).await;
+    bed.kube.edit_service("classic-local", ServiceEdit::new().spec("type", "NodePort").source_ranges(&[])).await;
+    bed.kube.delete_node(nodes[2].name()).await;
+    bed.aws.edit(|aws| {
+        aws.classic_balancers.retain(|_, it| !is_of(&it.tags, "classic-tuned"));
+        aws.network_balancers.retain(|_, it| !is_of(&it.tags, "nlb-tuned"));
+    });
+    let mark = bed.mark();
+    let listing = succeeds(&bed, "").await;
+    assert!(listing.contains("Routes were not looked at") && listing.ends_with("--yes deletes.\n"));
+    let listed: Value =
+        serde_json::from_str(&succeeds(&bed, "--output=json --cluster-cidr=10.244.0.0/16").await).unwrap();
+    bed.assert_no_writes_since(mark);
+
+    let hosts = [bed.published("classic").await, bed.published("nlb").await];
+    let traffic = bed.aws.keep_checking(move |aws| hosts.iter().try_for_each(|host| serves(aws, host)));
+    let done = succeeds(&bed, "--yes --output=json --cluster-cidr=10.244.0.0/16").await;
+    let done: Value = serde_json::from_str(&done.replace(r#""outcome": "deleted""#, r#""outcome": "listed""#)).unwrap();
+    assert_eq!(done["items"], listed["items"]);
+    traffic.assert_held();
+    assert_eq!(served(&bed), ["classic", "nlb", "nlb-local"]);
+    assert!(bed.routes().keys().eq(["10.244.0.0/24", "10.244.1.0/24", "10.244.9.0/24", "172.20.0.0/16"]));
+    let aws = bed.aws.snapshot();
+    assert_eq!(aws.target_groups.len(), expected.target_groups.len() + 2);
+    assert_eq!(aws.security_groups.len(), expected.security_groups.len() + 1);
+    assert!(bed.kube_writes_since(mark).is_empty());
+
+    // The API server is not needed, and a run that is killed after any kind of write is finished by the next.
+    let all = || launch(&bed).without_flag("--kubeconfig").flags(["--all", "--yes", "--cluster-cidr=10.244.0.0/16"]);
+    let mark = bed.mark();
+    for action in ["DeleteRoute", "DeleteLoadBalancer", "DeleteLoadBalancer", "RevokeSecurityGroupIngress"] {
+        let fault = bed.aws.inject(Fault::withhold_reply().on(action).once());
+        tokio::select! {
+            finished = all().command(&["cleanup"]) => panic!("it ended before {action}: {}", finished.stdout),
+            () = bed.eventually(action, async || fault.hits() > 0) => {}
+        }
+    }
+    assert_eq!(all().command(&["cleanup"]).await.code, 0);
+    assert_eq!(bed.kube_requests().len(), mark.kube);
+    assert_holds_only(&bed, &expected);
+    assert!(bed.routes().keys().eq(["10.244.9.0/24", "172.20.0.0/16"]));
+}
+
+#[tokio::test]
+async fn what_v2_left_goes_in_order_past_failures_and_lingering_interfaces() {
+    let bed = bed().await;
+    bed.add_nodes(2).await;
+    let mut expected = bed.aws.snapshot();
+    let controller = bed.controller().flag("--controllers=service").v2_config(json!({})).start().await;
+    let protected = "attributes=deletion_protection.enabled=true";
+    for (name, annotations) in [("classic", "type=classic"), ("nlb", ""), ("guarded", protected), ("web", "name=shop")]
+    {
+        bed.kube.add_service(service(name, &["80"], annotations)).await;
+        bed.published(name).await;
+    }
+    let retain = json!({"aws-ccm/deletion-policy": "Retain"});
+    bed.kube.add_service(service("kept", &["80"], "").metadata("annotations", retain)).await;
+    bed.published("kept").await;
+    bed.kube.delete_service("kept").await;
+    bed.service_gone("kept").await;
+    controller.stop().await;
+    add_look_alikes(&bed, &mut expected);
+    lose(&bed, &["classic", "nlb", "guarded"]).await;
+
+    let host = bed.published("web").await;
+    let traffic = bed.aws.keep_checking(move |aws| serves(aws, &host));
+    succeeds(&bed, "--yes --namespace=elsewhere").await;
+    assert_eq!(served(&bed).len(), 5);
+    bed.aws.configure(|settings| settings.linger = Duration::from_secs(3600));
+    let late = run(&bed, "--yes --namespace=default --service=classic --timeout=300ms").await;
+    assert!(late.code == 1 && late.stdout.contains("still in use after 300ms"));
+    assert_eq!(served(&bed), ["guarded", "kept", "nlb", "web"]);
+
+    let mark = bed.mark();
+    let release = async {
+        let refusals =
+            || bed.aws.calls_since(mark.aws).iter().filter(|it| it.error() == Some("DependencyViolation")).count();
+        bed.eventually("it has tried again", async || refusals() > 2).await;
+        bed.aws.settle();
+    };
+    let (finished, ()) = tokio::join!(run(&bed, "--yes"), release);
+    assert_eq!(finished.code, 1);
+    for part in ["waiting", "deletion protection", "--include-retained", "1 failed"] {
+        assert!(finished.stdout.contains(part), "{part}");
+    }
+    assert_eq!(served(&bed), ["guarded", "kept", "web"]);
+    traffic.assert_held();
+
+    // The backend group outlasts the last load balancer that carries it.
+    bed.aws.configure(|settings| settings.linger = Duration::ZERO);
+    lose(&bed, &["web"]).await;
+    let guarded = bed.aws.snapshot().network_balancers.into_values().find(|it| is_of(&it.tags, "guarded")).unwrap();
+    assert_eq!(run(&bed, "--yes").await.code, 1);
+    assert_eq!(bed.aws.read(|aws| serves(aws, &guarded.dns_name)), Ok(()));
+    bed.aws.edit(|aws| {
+        let attributes = &mut aws.network_balancers.get_mut(&guarded.name).unwrap().attributes;
+        attributes.insert("deletion_protection.enabled".into(), "false".into());
+    });
+    succeeds(&bed, "--yes --all").await;
+    assert_eq!(served(&bed), ["kept"]);
+    succeeds(&bed, "--yes --include-retained").await;
+    assert_holds_only(&bed, &expected);
+}
+
+#[tokio::test]
+async fn what_living_services_share_with_lost_ones_stays() {
+    let bed = bed().await;
+    bed.add_nodes(1).await;
+    let expected = bed.aws.snapshot();
+    let config = "ClusterServiceLoadBalancerHealthProbeMode=Shared\nNLBSecurityGroupMode=Managed";
+    let controller = bed.controller().config_lines(config).start().await;
+    let mut hosts = Vec::new();
+    for (name, annotations) in [("first", "type=nlb"), ("second", "type=nlb"), ("lender", "")] {
+        bed.kube.add_service(service(name, &["80"], annotations)).await;
+        hosts.push(bed.published(name).await);
+    }
+    let lent = bed.aws.snapshot().classic_balancers.into_values().next().unwrap().security_groups.pop_first().unwrap();
+    bed.kube.add_service(service("borrower", &["80"], &format!("security-groups={lent}"))).await;
+    let hosts = [hosts.remove(1), bed.published("borrower").await];
+    controller.stop().await;
+    lose(&bed, &["first", "lender"]).await;
+
+    let traffic = bed.aws.keep_checking(move |aws| hosts.iter().try_for_each(|host| serves(aws, host)));
+    assert!(succeeds(&bed, "--yes").await.contains("another Service uses it"));
+    assert_eq!(served(&bed), ["borrower", "second"]);
+    traffic.assert_held();
+
+    lose(&bed, &["second", "borrower"]).await;
+    succeeds(&bed, "--yes").await;
+    assert_holds_only(&bed, &expected);
+}
+
+#[tokio::test]
+async fn the_wrong_kubeconfig_or_a_failed_listing_deletes_nothing() {
+    let (bed, other) = tokio::join!(bed(), bed());
+    bed.add_nodes(1).await;
+    let controller = bed.controller().start().await;
+    bed.kube.add_service(service("web", &["80"], "")).await;
+    bed.published("web").await;
+    controller.stop().await;
+
+    let mark = bed.mark();
+    let wrong = format!("--yes --kubeconfig={}", other.kubeconfig(other.admin_identity()).display());
+    let fails = async |flags: &str, cause: &str| {
+        let finished = run(&bed, flags).await;
+        assert!(finished.code == 1 && (finished.stdout + &finished.stderr).contains(cause), "{cause}");
+    };
+    fails(&wrong, "none of its Nodes").await;
+    let neighbour = bed.instance();
+    bed.aws.edit(|aws| {
+        *aws.tags_mut(&neighbour.id).unwrap() = [("kubernetes.io/cluster/other".into(), "owned".into())].into()
+    });
+    let node = other.kube.add_node(NewNode::initialised(&neighbour)).await;
+    fails(&wrong, "tagged for another cluster").await;
+    // A second cluster with the same ID.
+    other.kube.delete_node(node.name()).await;
+    other.kube.add_node(NewNode::initialised(&bed.instance())).await;
+    fails(&wrong, "may serve another cluster").await;
+
+    bed.aws.inject(Fault::error("AccessDenied").on("DescribeTags"));
+    fails("--all --yes", "DescribeTags").await;
+    bed.assert_no_writes_since(mark);
+}
