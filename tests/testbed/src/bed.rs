@@ -116,6 +116,10 @@ impl Bed {
         self.aws.read(|aws| aws.route_tables[&self.network.route_table].instance_routes())
     }
 
+    pub(crate) fn anonymous_client(&self) -> kube::Client {
+        self.plane.connect_anonymously().expect("the bed has connected before").client()
+    }
+
     pub fn api_server_url(&self) -> &str {
         &self.plane.url
     }
@@ -184,7 +188,12 @@ impl Bed {
     /// The end of each controller's log and of both records, for a failure's message.
     pub fn report(&self) -> String {
         let logs = lock(&self.runs).iter().map(|run| run.log_tail()).collect::<Vec<_>>();
-        let logs: String = logs.iter().zip(1..).map(|(log, n)| format!("log of controller {n}:\n{log}")).collect();
+        let logs: String = logs
+            .iter()
+            .enumerate()
+            .skip(logs.len().saturating_sub(3))
+            .map(|(n, log)| format!("log of controller {}:\n{log}", n + 1))
+            .collect();
         let calls = last(distinct(self.aws.calls().iter().map(describe)), 20);
         format!("{logs}last AWS calls:\n{calls}last Kubernetes requests:\n{}", last(self.kube_requests(), 15))
     }

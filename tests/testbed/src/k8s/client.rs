@@ -12,12 +12,18 @@ use serde_json::Value;
 pub struct Kube(kube::Client);
 
 impl Kube {
-    pub(super) fn connect(url: &str, certificate: &[u8], token: &str) -> anyhow::Result<Self> {
+    pub(super) fn connect(url: &str, certificate: &[u8], token: Option<&str>) -> anyhow::Result<Self> {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let mut config = kube::Config::new(url.parse()?);
         config.root_cert = Some(vec![certificate.to_vec()]);
-        config.headers.push((AUTHORIZATION, format!("Bearer {token}").parse()?));
-        config.read_timeout = Some(Duration::from_secs(120));
+        match token {
+            Some(token) => {
+                config.headers.push((AUTHORIZATION, format!("Bearer {token}").parse()?));
+                config.read_timeout = Some(Duration::from_secs(120));
+            }
+            // It carries another client's requests, which brings its own token, patience and retries.
+            None => (config.read_timeout, config.default_retry) = (None, false),
+        }
         Ok(Self(config.try_into()?))
     }
 

@@ -128,7 +128,11 @@ impl ControlPlane {
 
     /// A client belongs to the runtime that made it, so each test makes its own.
     pub fn connect(&self, identity: &Identity) -> Result<Kube> {
-        Kube::connect(&self.url, &self.certificate, &identity.token)
+        Kube::connect(&self.url, &self.certificate, Some(&identity.token))
+    }
+
+    pub fn connect_anonymously(&self) -> Result<Kube> {
+        Kube::connect(&self.url, &self.certificate, None)
     }
 
     pub fn certificate_path(&self) -> PathBuf {

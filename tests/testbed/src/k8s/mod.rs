@@ -7,6 +7,7 @@ mod event;
 mod identity;
 mod node;
 mod pool;
+mod proxy;
 mod service;
 
 pub use audit::Request;
@@ -15,4 +16,5 @@ pub use event::Event;
 pub use identity::{Identity, upstream_rules};
 pub use node::{NewNode, Node, SHUTDOWN_TAINT, UNINITIALIZED_TAINT};
 pub(crate) use pool::Lent;
+pub use proxy::{Fate, Passing, Proxy};
 pub use service::{ANNOTATION_PREFIX, NewService, Service, ServiceEdit};

@@ -146,7 +146,12 @@ impl Kube {
     }
 
     pub async fn edit_service(&self, name: &str, edit: ServiceEdit) -> Service {
-        Service(self.patch(&path(name), edit.0).await)
+        // When a write of the controller makes the API server apply a patch again, it can find a new node port taken by
+        // its own first attempt.
+        match self.try_send(http::Method::PATCH, &path(name), Some(&edit.0)).await {
+            Ok(service) => Service(service),
+            Err(_) => Service(self.patch(&path(name), edit.0).await),
+        }
     }
 
     /// Asks for deletion, which the controller's finalizer may hold up.

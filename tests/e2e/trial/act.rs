@@ -1,0 +1,69 @@
+//! What users and instances do.
+
+use serde_json::{Value, json};
+use testbed::{NewService, ServiceEdit};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Classic,
+    Network,
+}
+
+/// Nodes and Services are known by number. Node `n` has the pod CIDR `100.96.n.0/24`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Act {
+    /// The Node registers, on an instance that no Node has had.
+    Join(u8),
+    /// Its instance is terminated, and it turns unready.
+    Die(u8),
+    /// Its instance stops, and it turns unready.
+    Stop(u8),
+    /// The Node is deleted while its instance runs on.
+    Leave(u8),
+    /// Its host's status check fails or recovers.
+    Impair(u8, bool),
+    Create(u8, Kind, Wish),
+    Edit(u8, Wish),
+    Delete(u8),
+    /// The Service becomes a NodePort.
+    Withdraw(u8),
+}
+
+/// Settings that both providers apply to both kinds, so that the last wish alone decides the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wish {
+    pub second_port: bool,
+    /// Only [`Wish::FRIENDS`] may connect.
+    pub private: bool,
+    pub cross_zone: bool,
+    pub moved_node_port: bool,
+}
+
+impl Wish {
+    pub const FRIENDS: &str = "192.0.2.0/24";
+
+    fn ports(self, service: u8) -> Vec<String> {
+        let first = 30100 + 10 * u16::from(service);
+        let second = self.second_port.then(|| format!("8080:{}", first + 2));
+        [format!("80:{}", first + u16::from(self.moved_node_port))].into_iter().chain(second).collect()
+    }
+
+    fn ranges(self) -> Value {
+        if self.private { json!([Self::FRIENDS]) } else { Value::Null }
+    }
+
+    pub(super) fn service(self, number: u8, kind: Kind) -> NewService {
+        NewService::named(&format!("s{number}"))
+            .annotation("type", if kind == Kind::Network { "nlb" } else { "classic" })
+            .annotation("cross-zone-load-balancing-enabled", &self.cross_zone.to_string())
+            .ports(&Vec::from_iter(self.ports(number).iter().map(String::as_str)))
+            .spec("loadBalancerSourceRanges", self.ranges())
+    }
+
+    pub(super) fn edit(self, number: u8) -> ServiceEdit {
+        ServiceEdit::new()
+            .annotation("cross-zone-load-balancing-enabled", &self.cross_zone.to_string())
+            .ports(&Vec::from_iter(self.ports(number).iter().map(String::as_str)))
+            .spec("loadBalancerSourceRanges", self.ranges())
+    }
+}
