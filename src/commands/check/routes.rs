@@ -46,7 +46,7 @@ fn headroom(table: &RouteTable, range: &IpNet, nodes: &[Arc<Node>]) -> (Status, 
     let (used, waiting) = (present.len(), waiting.len());
     let (quota, kind) = if used > DEFAULT_QUOTA { (HIGHEST_QUOTA, "highest") } else { (DEFAULT_QUOTA, "default") };
     let routes = counted(used, if range.addr().is_ipv4() { "IPv4 route" } else { "IPv6 route" });
-    let (state, unrouted) = (format!("{routes} against AWS's {kind} quota of {quota}"), counted(waiting, "Node"));
+    let (state, unrouted) = (format!("{routes} of the {kind} quota of {quota}"), counted(waiting, "Node"));
     match quota.checked_sub(used + waiting) {
         _ if was_refused => {
             (Status::Failed, format!("is full: EC2 refuses more than its {routes}, with {unrouted} to route; {REMEDY}"))
@@ -55,6 +55,6 @@ fn headroom(table: &RouteTable, range: &IpNet, nodes: &[Arc<Node>]) -> (Status, 
         Some(room) if room < quota / 10 => {
             (Status::Warning, format!("has {state}, and room for only {}; {REMEDY}", counted(room, "more Node")))
         }
-        Some(room) => (Status::Ok, format!("has {state}, and so room for {}", counted(room, "more Node"))),
+        Some(room) => (Status::Ok, format!("has {state}, and room for {}", counted(room, "more Node"))),
     }
 }

@@ -39,7 +39,7 @@ fn with_labels(labels: &str) -> String {
 
 #[test]
 fn every_key_has_its_effect() {
-    let CloudConfig { format, identity, endpoints, nodes, routes, load_balancers: balancers } = valid(SAMPLE);
+    let CloudConfig { format, identity, endpoints, nodes, routes, load_balancers: balancers, .. } = valid(SAMPLE);
     assert_eq!(format, Format::Typed);
     assert_eq!([identity.cluster_id.unwrap(), identity.region.unwrap()], ["prod", "us-west-2"]);
     assert_eq!(identity.network.unwrap().vpc, "vpc-0abc");
