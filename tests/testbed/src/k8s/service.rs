@@ -146,11 +146,16 @@ impl Kube {
     }
 
     pub async fn edit_service(&self, name: &str, edit: ServiceEdit) -> Service {
-        // When a write of the controller makes the API server apply a patch again, it can find a new node port taken by
-        // its own first attempt.
-        match self.try_send(http::Method::PATCH, &path(name), Some(&edit.0)).await {
-            Ok(service) => Service(service),
-            Err(_) => Service(self.patch(&path(name), edit.0).await),
+        // Without a version the API server may try the patch on a stale copy first. That attempt keeps the node ports
+        // that it took, and the next one fails for it.
+        let mut patch = edit.0;
+        loop {
+            patch["metadata"]["resourceVersion"] = self.service(name).await["metadata"]["resourceVersion"].clone();
+            match self.try_send(http::Method::PATCH, &path(name), Some(&patch)).await {
+                Ok(service) => return Service(service),
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                Err(error) => panic!("cannot edit Service {name}: {error}"),
+            }
         }
     }
 
