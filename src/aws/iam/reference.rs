@@ -69,7 +69,9 @@ fn called_in(path: &Path, actions: &mut BTreeSet<String>) {
     let code = text.split("#[cfg(test)]\nmod ").next().unwrap();
     let service = if code.contains("aws_sdk_elasticloadbalancing") || code.contains("self.elb") { ELB } else { EC2 };
     let naming = Regex::new(r#"(?:\.call\(|send!\(|const \w+: &str =)\s*"((?:[A-Z]+[a-z]+){2,})""#).unwrap();
-    actions.extend(naming.captures_iter(code).map(|found| format!("{service}:{}", &found[1])));
+    // Error codes are kept in constants too.
+    let names = naming.captures_iter(code).filter(|found| !found[1].ends_with("NotFound"));
+    actions.extend(names.map(|found| format!("{service}:{}", &found[1])));
 }
 
 #[test]
