@@ -124,7 +124,11 @@ pub async fn read_kubeconfig(path: &Path) -> anyhow::Result<kube::Config> {
 
 /// The parser quotes the lines around a fault, and they may hold a token or a key.
 fn without_excerpt(error: KubeconfigError) -> anyhow::Error {
-    let KubeconfigError::Parse(fault) = error else { return error.into() };
+    let fault = match error {
+        KubeconfigError::Parse(fault) => fault,
+        KubeconfigError::ReadConfig(cause, path) => return anyhow::anyhow!("cannot read {path:?}: {cause}"),
+        other => return other.into(),
+    };
     let place = fault.location().map(|at| format!("; see line {}, column {}", at.line(), at.column()));
     anyhow::anyhow!("it is not a valid kubeconfig{}", place.unwrap_or_default())
 }
