@@ -1,18 +1,13 @@
 //! Finding load balancers of either API, with no more of each than tells whose it is.
 
-use std::collections::HashMap;
-
 use aws_sdk_elasticloadbalancing::types as classic;
 use aws_sdk_elasticloadbalancingv2::types as v2;
 
-use super::elb::{DESCRIBE, NOT_FOUND};
-use super::{Aws, AwsError, DESCRIBE_TAGS, all_pages, present};
+use super::elb::{DESCRIBE, NOT_FOUND, PAGE_SIZE};
+use super::{Aws, AwsError, all_pages, present};
 use crate::cluster::Tags;
 use crate::lb::ownership::Found;
 use crate::lb::policy::Kind;
-
-const PAGE_SIZE: i32 = 400;
-const TAGGED_PER_CALL: usize = 20;
 
 /// A load balancer whose tags have not been read, and the name or ARN under which they can be.
 pub struct Untagged {
@@ -60,38 +55,24 @@ impl Aws {
 
     /// For load balancers of one API.
     pub async fn with_tags(&self, balancers: &[Untagged]) -> Result<Vec<Found>, AwsError> {
-        let mut all = Vec::new();
-        for batch in balancers.chunks(TAGGED_PER_CALL) {
-            let handles = batch.iter().map(|it| it.handle.clone()).collect();
-            let mut tags = self.tags_by_handle(handles, batch[0].found.kind).await?;
-            let tagged =
-                |it: &Untagged| Found { tags: tags.remove(&it.handle).or(Some(Tags::new())), ..it.found.clone() };
-            all.extend(batch.iter().map(tagged));
-        }
-        Ok(all)
-    }
-
-    async fn tags_by_handle(&self, handles: Vec<String>, kind: Kind) -> Result<HashMap<String, Tags>, AwsError> {
-        if kind == Kind::Classic {
-            let request = self.elb.describe_tags().set_load_balancer_names(Some(handles));
-            let described = self.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten();
-            let pair = |tag: classic::Tag| (tag.key, tag.value.unwrap_or_default());
-            let entry =
-                |it: classic::TagDescription| Some((it.load_balancer_name?, it.tags?.into_iter().map(pair).collect()));
-            return Ok(described.filter_map(entry).collect());
-        }
-        let request = self.elbv2.describe_tags().set_resource_arns(Some(handles));
-        let described = self.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten();
-        let pair = |tag: v2::Tag| Some((tag.key?, tag.value.unwrap_or_default()));
-        let entry = |it: v2::TagDescription| Some((it.resource_arn?, it.tags?.into_iter().filter_map(pair).collect()));
-        Ok(described.filter_map(entry).collect())
+        let handles = Vec::from_iter(balancers.iter().map(|it| it.handle.clone()));
+        let mut tags = match balancers.first().map(|it| it.found.kind) {
+            Some(Kind::Classic) => self.classic_tags_by_name(&handles).await?,
+            _ => self.network_tags_by_arn(&handles).await?,
+        };
+        let tagged = |it: &Untagged| Found { tags: tags.remove(&it.handle).or(Some(Tags::new())), ..it.found.clone() };
+        Ok(balancers.iter().map(tagged).collect())
     }
 }
 
 fn of_classic(described: classic::LoadBalancerDescription) -> Option<Untagged> {
     let (name, hostname) = (present(described.load_balancer_name)?, described.dns_name.unwrap_or_default());
     let groups = described.security_groups.unwrap_or_default();
-    Some(Untagged { handle: name.clone(), groups, found: Found { name, kind: Kind::Classic, hostname, ..Found::default() } })
+    Some(Untagged {
+        handle: name.clone(),
+        groups,
+        found: Found { name, kind: Kind::Classic, hostname, ..Found::default() },
+    })
 }
 
 fn of_v2(described: v2::LoadBalancer) -> Option<Untagged> {

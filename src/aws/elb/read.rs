@@ -1,5 +1,7 @@
 //! Reading one load balancer, always by name: the region is never listed.
 
+use std::collections::BTreeMap;
+
 use aws_sdk_elasticloadbalancing::types as sdk;
 
 use crate::aws::{Aws, AwsError, present};
@@ -10,6 +12,9 @@ use crate::machine::InstanceId;
 pub const DESCRIBE_TAGS: &str = "DescribeTags";
 pub const DESCRIBE: &str = "DescribeLoadBalancers";
 pub const NOT_FOUND: &str = "LoadBalancerNotFound";
+/// The most that either API takes of names or ARNs, and gives in a page.
+pub const NAMED_PER_CALL: usize = 20;
+pub const PAGE_SIZE: i32 = 400;
 
 impl Aws {
     /// `None` only when AWS says that there is none.
@@ -31,9 +36,22 @@ impl Aws {
     }
 
     pub async fn classic_tags(&self, name: &str) -> Result<Tags, AwsError> {
-        let answer = self.call(DESCRIBE_TAGS, self.elb.describe_tags().load_balancer_names(name).send()).await?;
-        let tags = answer.tag_descriptions.into_iter().flatten().flat_map(|it| it.tags.unwrap_or_default());
-        Ok(tags.map(|tag| (tag.key, tag.value.unwrap_or_default())).collect())
+        Ok(self.classic_tags_by_name(&[name.into()]).await?.into_values().next().unwrap_or_default())
+    }
+
+    pub(in crate::aws) async fn classic_tags_by_name(
+        &self,
+        names: &[String],
+    ) -> Result<BTreeMap<String, Tags>, AwsError> {
+        let mut all = BTreeMap::new();
+        for batch in names.chunks(NAMED_PER_CALL) {
+            let request = self.elb.describe_tags().set_load_balancer_names(Some(batch.into()));
+            for it in self.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten() {
+                let tags = it.tags.into_iter().flatten().map(|tag| (tag.key, tag.value.unwrap_or_default()));
+                all.insert(it.load_balancer_name.unwrap_or_default(), tags.collect());
+            }
+        }
+        Ok(all)
     }
 }
 

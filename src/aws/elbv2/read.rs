@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_sdk_elasticloadbalancingv2::operation::describe_target_groups::builders::DescribeTargetGroupsFluentBuilder;
 use aws_sdk_elasticloadbalancingv2::types as sdk;
 
-use crate::aws::elb::{DESCRIBE, NOT_FOUND, small};
+use crate::aws::elb::{DESCRIBE, NAMED_PER_CALL, NOT_FOUND, PAGE_SIZE, small};
 use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, all_pages, present};
 use crate::cluster::Tags;
 use crate::lb::classic;
@@ -15,8 +15,6 @@ use crate::lb::network::{
 use crate::machine::InstanceId;
 
 pub const DESCRIBE_TARGET_GROUPS: &str = "DescribeTargetGroups";
-const ARNS_PER_CALL: usize = 20;
-const PAGE_SIZE: i32 = 400;
 
 impl Aws {
     /// Without its listeners and attributes. `None` only when AWS says that there is none.
@@ -53,7 +51,7 @@ impl Aws {
     /// Of any parts of NLBs.
     pub async fn network_tags_by_arn(&self, arns: &[String]) -> Result<BTreeMap<String, Tags>, AwsError> {
         let mut all = BTreeMap::new();
-        for batch in arns.chunks(ARNS_PER_CALL) {
+        for batch in arns.chunks(NAMED_PER_CALL) {
             let request = self.elbv2.describe_tags().set_resource_arns(Some(batch.into()));
             for it in self.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten() {
                 let tags = it.tags.into_iter().flatten().filter_map(|tag| pair(tag.key, tag.value));
@@ -87,7 +85,7 @@ impl Aws {
     /// All of them or an error, and like the next two without targets and attributes.
     pub async fn target_groups(&self, arns: &[String]) -> Result<Vec<TargetGroup>, AwsError> {
         let mut groups = Vec::new();
-        for batch in arns.chunks(ARNS_PER_CALL) {
+        for batch in arns.chunks(NAMED_PER_CALL) {
             let request = self.elbv2.describe_target_groups().set_target_group_arns(Some(batch.into()));
             groups.extend(self.list_target_groups(request, |_| true).await?);
         }
