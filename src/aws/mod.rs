@@ -38,6 +38,9 @@ pub use self::route_tables::{Route, RouteTable, Target};
 pub use self::topology::TOPOLOGIES_PER_CALL;
 pub use self::zones::Zone;
 
+/// Far above any real listing. Tokens that go round in a circle would otherwise stall a controller for ever.
+const MOST_PAGES: usize = 2000;
+
 #[derive(Clone)]
 pub struct Aws {
     ec2: aws_sdk_ec2::Client,
@@ -90,7 +93,7 @@ where
     F: Future<Output = Result<(Vec<T>, Option<String>), AwsError>>,
 {
     let (mut all, mut token) = (Vec::new(), None);
-    loop {
+    for _ in 0..MOST_PAGES {
         let (items, next) = fetch(token).await?;
         all.extend(items);
         token = present(next);
@@ -98,6 +101,7 @@ where
             return Ok(all);
         }
     }
+    Err(AwsError::incomplete("A listing", format!("it has not ended after {MOST_PAGES} pages")))
 }
 
 /// AWS says "none" both by leaving a field out and by leaving it empty.
@@ -107,4 +111,15 @@ fn present(text: Option<String>) -> Option<String> {
 
 fn ec2_tags(tags: Option<Vec<aws_sdk_ec2::types::Tag>>) -> crate::cluster::Tags {
     tags.into_iter().flatten().filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_listing_that_never_ends_is_an_error() {
+        let listing = all_pages(|_| async { Ok((vec![1], Some("again".to_owned()))) }).await;
+        assert_eq!(listing.unwrap_err().to_string(), "A listing failed: it has not ended after 2000 pages");
+    }
 }
