@@ -165,13 +165,14 @@ impl Seen {
         let mut listeners = self.network.as_mut().unwrap().listeners.values_mut();
         let seen = listeners.find(|it| Some(&it.arn) == handle.arn.as_ref()).unwrap();
         match step {
-            ListenerStep::AddCertificates(arns) => {
+            ListenerStep::AddCertificate(arn) => {
                 assert!(seen.listener.certificate.is_some());
-                seen.more_certificates.extend(arns);
+                seen.more_certificates.insert(arn);
+                assert!(seen.more_certificates.len() <= super::spec::MOST_CERTIFICATES);
             }
-            ListenerStep::RemoveCertificates(arns) => {
-                assert!(!arns.contains(seen.listener.certificate.as_ref().unwrap()));
-                seen.more_certificates = &seen.more_certificates - &arns;
+            ListenerStep::RemoveCertificate(arn) => {
+                assert_ne!(seen.listener.certificate.as_ref().unwrap(), &arn);
+                seen.more_certificates.remove(&arn);
             }
             ListenerStep::SetAttributes(attributes) => {
                 assert!(seen.listener.protocol.has_plain_tcp());

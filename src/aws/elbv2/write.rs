@@ -110,16 +110,16 @@ impl Aws {
 
     pub async fn change_listener(&self, listener: &Handle, step: &ListenerStep) -> Result<(), AwsError> {
         let (elb, arn) = (&self.elbv2, listener.arn.clone());
-        let certificates = |arns: &BTreeSet<String>| Some(arns.iter().map(|arn| sdk_certificate(arn)).collect());
         match step {
-            ListenerStep::AddCertificates(arns) => {
-                let request =
-                    elb.add_listener_certificates().set_listener_arn(arn).set_certificates(certificates(arns));
-                self.call("AddListenerCertificates", request.send()).await.map(drop)
+            ListenerStep::AddCertificate(added) => {
+                let request = elb.add_listener_certificates().set_listener_arn(arn);
+                self.call("AddListenerCertificates", request.certificates(sdk_certificate(added)).send())
+                    .await
+                    .map(drop)
             }
-            ListenerStep::RemoveCertificates(arns) => {
-                let request =
-                    elb.remove_listener_certificates().set_listener_arn(arn).set_certificates(certificates(arns));
+            ListenerStep::RemoveCertificate(removed) => {
+                let request = elb.remove_listener_certificates().set_listener_arn(arn);
+                let request = request.certificates(sdk_certificate(removed));
                 self.call("RemoveListenerCertificates", request.send()).await.map(drop)
             }
             ListenerStep::SetAttributes(attributes) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Applied, Planner};
 use crate::lb::network::{Attached, Mapping, Network};
-use crate::lb::spec::{Forward, LISTENER_KEYS, NetworkSpec};
+use crate::lb::spec::{Forward, LISTENER_KEYS, MOST_CERTIFICATES, NetworkSpec};
 use crate::lb::step::{Handle, ListenerStep, NetworkStep, Step};
 
 impl Planner<'_> {
@@ -16,19 +16,25 @@ impl Planner<'_> {
             seen.filter(|seen| seen.listener.certificate.is_some() && forward.listener.certificate.is_some());
         let present = with_tls.map_or(&none, |seen| &seen.more_certificates);
         let missing = &forward.more_certificates - present;
-        let mut adding = (!missing.is_empty()).then_some(ListenerStep::AddCertificates(missing));
-        adding.take_if(|_| with_tls.is_some()).into_iter().for_each(|step| self.on_listener(port, seen, step));
-        step.into_iter().for_each(|step| self.on_network(step));
-        adding.into_iter().for_each(|step| self.on_listener(port, seen, step));
-
         let (mut surplus, recorded) = (present - &forward.more_certificates, self.seen.applied());
         // AWS does not let the default one go.
         surplus.retain(|arn| {
             recorded.has(&Applied::certificate(arn)) && forward.listener.certificate.as_ref() != Some(arn)
         });
-        if !surplus.is_empty() {
-            self.on_listener(port, seen, ListenerStep::RemoveCertificates(surplus));
-        }
+        // Only as many go first as it takes to make room.
+        let excess = (present.len() + missing.len()).saturating_sub(MOST_CERTIFICATES);
+        let can_go_first = |arn: &String| with_tls.and_then(|seen| seen.listener.certificate.as_ref()) != Some(arn);
+        let early = Vec::from_iter(surplus.extract_if(.., can_go_first).take(excess));
+
+        let mut before = Vec::from_iter(early.into_iter().map(ListenerStep::RemoveCertificate));
+        let mut after = Vec::new();
+        let adding = missing.into_iter().map(ListenerStep::AddCertificate);
+        if with_tls.is_some() { &mut before } else { &mut after }.extend(adding);
+        after.extend(surplus.into_iter().map(ListenerStep::RemoveCertificate));
+        before.into_iter().for_each(|step| self.on_listener(port, seen, step));
+        step.into_iter().for_each(|step| self.on_network(step));
+        after.into_iter().for_each(|step| self.on_listener(port, seen, step));
+
         let attributes = LISTENER_KEYS.differing(&forward.listener_attributes, seen.map(|seen| &seen.attributes));
         if !attributes.is_empty() {
             self.on_listener(port, seen, ListenerStep::SetAttributes(attributes));

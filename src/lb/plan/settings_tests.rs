@@ -94,6 +94,15 @@ fn annotations_come_and_go() {
 }
 
 #[test]
+fn a_full_list_of_certificates_can_be_replaced_within_the_quota() {
+    let arns = |age: &str| Vec::from_iter((10..36).map(|number| format!("arn:{age}{number}")));
+    let mut world = serving(&service(&[("ssl-cert", &arns("old").join(","))]));
+    edit(&mut world, &service(&[("ssl-cert", &arns("new").join(","))]));
+    let served = &world.seen.network.unwrap().listeners[&80].more_certificates;
+    assert_eq!(Vec::from_iter(served.iter().cloned()), arns("new")[1..]);
+}
+
+#[test]
 fn our_tags_change_while_others_stay() {
     let mut report = Report::default();
     for kind in [("type", "nlb"), CLASSIC] {

@@ -14,7 +14,7 @@ use crate::lb::policy::{Identity, Policy};
 
 const ALPN_POLICIES: [&str; 5] = ["HTTP1Only", "HTTP2Only", "HTTP2Optional", "HTTP2Preferred", "None"];
 /// Beside the default one.
-const MOST_CERTIFICATES: usize = 25;
+pub const MOST_CERTIFICATES: usize = 25;
 const MOST_LISTENERS: usize = 50;
 
 /// How the record names an attribute of the load balancer.

@@ -17,7 +17,7 @@ use ipnet::IpNet;
 
 pub use self::attributes::{BALANCER_KEYS, GROUP_KEYS, LISTENER_KEYS, SECONDARY_ADDRESSES};
 pub use self::classic::ClassicSpec;
-pub use self::extended::needs_replacement;
+pub use self::extended::{MOST_CERTIFICATES, needs_replacement};
 pub use self::network::{Forward, NetworkSpec};
 pub use self::tags::MOST_TAGS;
 use super::annotations::{self, Kinds, Reader};

@@ -1,6 +1,5 @@
 //! The writes to a listener of a network load balancer that neither create, repoint nor delete it.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::cluster::Tags;
@@ -8,8 +7,9 @@ use crate::lb::network::Attributes;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ListenerStep {
-    AddCertificates(BTreeSet<String>),
-    RemoveCertificates(BTreeSet<String>),
+    /// AWS takes one to a call.
+    AddCertificate(String),
+    RemoveCertificate(String),
     SetAttributes(Attributes),
     AddTags(Tags),
     RemoveTags(Tags),
@@ -18,8 +18,8 @@ pub enum ListenerStep {
 impl fmt::Display for ListenerStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::AddCertificates(arns) => write!(f, "add certificates {arns:?}"),
-            Self::RemoveCertificates(arns) => write!(f, "remove certificates {arns:?}"),
+            Self::AddCertificate(arn) => write!(f, "add certificate {arn:?}"),
+            Self::RemoveCertificate(arn) => write!(f, "remove certificate {arn:?}"),
             Self::SetAttributes(attributes) => write!(f, "set {attributes:?}"),
             Self::AddTags(tags) => write!(f, "add tags {tags:?}"),
             Self::RemoveTags(tags) => write!(f, "remove tags {tags:?}"),

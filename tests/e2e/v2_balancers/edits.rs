@@ -47,8 +47,8 @@ async fn our_tags_are_changed_and_removed_across_a_restart_while_those_of_others
 async fn the_annotations_of_the_load_balancer_controller_apply_and_their_removal_restores_the_defaults() {
     let (bed, _, controller) = cluster().await;
     let (certificates, list) =
-        bed.aws.edit(|aws| ([(); 3].map(|()| aws.add_certificate()), aws.add_prefix_list(&["198.51.100.0/24"])));
-    let [first, second, third] = &certificates;
+        bed.aws.edit(|aws| ([(); 4].map(|()| aws.add_certificate()), aws.add_prefix_list(&["198.51.100.0/24"])));
+    let [first, second, third, fourth] = &certificates;
     let tls = format!("ssl-ports=443 ssl-cert={first}");
     let web = serve(&bed, service("web", &["80", "443"], &tls).source_ranges(&[CLIENTS])).await;
     let settings = |aws: &Account| {
@@ -76,13 +76,13 @@ async fn the_annotations_of_the_load_balancer_controller_apply_and_their_removal
          ssl-negotiation-policy=ELBSecurityPolicy-TLS13-1-3-2021-06 healthcheck-protocol=HTTP \
          healthcheck-success-codes=200-299 healthcheck-timeout=4 healthcheck-unhealthy-threshold=5"
     );
-    bed.kube.edit_service("web", annotate(&format!("{tuning} ssl-cert={second},{third}"))).await;
+    bed.kube.edit_service("web", annotate(&format!("{tuning} ssl-cert={second},{third},{fourth}"))).await;
     let tuned = json!({
         "balancer": ["true", "dualstack"],
         "idle": "600",
         "delays": ["30", "60"],
         "groups": ["true", "true"],
-        "certificates": [second, [third]],
+        "certificates": [second, std::collections::BTreeSet::from([third, fourth])],
         "policies": ["HTTP2Preferred", "ELBSecurityPolicy-TLS13-1-3-2021-06"],
         "check": ["200-299", 4, 5],
         "listed": true,

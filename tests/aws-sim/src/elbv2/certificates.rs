@@ -75,7 +75,9 @@ pub(super) fn describe(params: &Params, request: Request) -> Result<Xml> {
 }
 
 fn read(params: &Params) -> Result<BTreeSet<String>> {
-    params.nonempty_list("Certificates")?.iter().map(|certificate| certificate.text("CertificateArn")).collect()
+    let listed = params.nonempty_list("Certificates")?;
+    ensure!(listed.len() == 1, "ValidationError", "You can specify one certificate per call");
+    listed.iter().map(|certificate| certificate.text("CertificateArn")).collect()
 }
 
 fn write(arn: &str, is_default: bool) -> Xml {
