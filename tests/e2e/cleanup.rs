@@ -6,7 +6,7 @@ use aws_sim::{Account, Fault, Rule};
 use serde_json::{Value, json};
 use testbed::{Bed, CLUSTER, Finished, Launch, NewNode, ServiceEdit, equal};
 
-use crate::in_tree::{ROUTES, in_tree_provider};
+use crate::in_tree::ROUTES;
 use crate::takeover::{add_pooled_nodes, publish_services, service};
 
 const SERVICE_TAG: &str = "kubernetes.io/service-name";
@@ -126,7 +126,7 @@ fn assert_holds_only(bed: &Bed, expected: &Account) {
 async fn what_the_in_tree_provider_left_goes_and_look_alikes_stay() {
     let bed = bed().await;
     let nodes = add_pooled_nodes(&bed).await;
-    let old = in_tree_provider(&bed).flags(ROUTES).spawn();
+    let old = bed.in_tree_provider().flags(ROUTES).spawn();
     let (mut expected, _) = publish_services(&bed).await;
     bed.eventually("the Nodes are routed", async || equal(bed.routes().len(), 3)).await;
     old.stop().await;

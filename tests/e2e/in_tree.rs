@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use aws_sim::{Account, Instance};
-use testbed::{Bed, Launch, NewNode, NewService, REGION, ServiceEdit, equal, tools};
+use testbed::{Bed, NewNode, NewService, ServiceEdit, equal};
 
 use crate::bed;
 
@@ -17,22 +17,6 @@ pub const ROUTES: [&str; 4] = [
     "--cluster-cidr=10.244.0.0/16",
     "--route-reconciliation-period=500ms",
 ];
-
-pub fn in_tree_provider(bed: &Bed) -> Launch {
-    // Its SDK is older than `AWS_ENDPOINT_URL`, so every service that it could call is redirected here.
-    let overrides = ["ec2", "elasticloadbalancing", "autoscaling", "kms", "sts"].map(|service| {
-        let url = bed.aws.url();
-        format!(
-            "[ServiceOverride \"{service}\"]\nService={service}\nRegion={REGION}\nURL={url}\nSigningRegion={REGION}\n"
-        )
-    });
-    bed.controller()
-        .program(tools::in_tree_provider().unwrap())
-        .identity(bed.admin_identity())
-        .config_lines(&overrides.concat())
-        .env("AWS_EC2_METADATA_DISABLED", true)
-        .flags(["--controllers=service,route", "--v=2"])
-}
 
 async fn becomes<T: PartialEq<W> + std::fmt::Debug, W: Clone + std::fmt::Debug>(
     bed: &Bed,
@@ -68,7 +52,7 @@ async fn creates_changes_and_deletes_a_classic_load_balancer() {
     let instances = bed.add_nodes(3).await;
     let certificate = bed.aws.edit(Account::add_certificate);
     let before = bed.aws.snapshot();
-    in_tree_provider(&bed).spawn();
+    bed.in_tree_provider().spawn();
 
     bed.kube.add_service(NewService::named("web").ports(&["80:30080"])).await;
     let hostname = bed.published("web").await;
@@ -114,7 +98,7 @@ async fn creates_changes_and_deletes_a_network_load_balancer() {
     let bed = bed().await;
     let instances = bed.add_nodes(3).await;
     let before = bed.aws.snapshot();
-    in_tree_provider(&bed).spawn();
+    bed.in_tree_provider().spawn();
     // For each listener's port, its target group's port and the number of targets.
     let forwarding = |aws: &Account| -> Vec<_> {
         let listeners = aws.network_balancers.values().flat_map(|balancer| &balancer.listeners);
@@ -149,7 +133,7 @@ async fn creates_changes_and_deletes_routes() {
     };
     join(&first, "10.244.0.0/24").await;
     join(&second, "10.244.1.0/24").await;
-    in_tree_provider(&bed).flags(ROUTES).spawn();
+    bed.in_tree_provider().flags(ROUTES).spawn();
 
     routes_become(&[("10.244.0.0/24", &first), ("10.244.1.0/24", &second)]).await;
     assert!(!bed.aws.read(|aws| aws.instances[&first.id].source_dest_check()));

@@ -5,7 +5,7 @@ use testbed::{Bed, NewNode, NewService, Node, Pass, equal};
 
 use crate::bed;
 use crate::election::{ELECTION, MAIN, lease, replica, standby};
-use crate::in_tree::{ROUTES, in_tree_provider};
+use crate::in_tree::ROUTES;
 
 /// `name=value` pairs with spaces between.
 pub fn service(name: &str, ports: &[&str], annotations: &str) -> NewService {
@@ -69,7 +69,7 @@ async fn what_the_in_tree_provider_built_is_taken_over_without_a_write_and_delet
     let bed = bed().await;
     let nodes = add_pooled_nodes(&bed).await;
     let same_lease = format!("--leader-elect-resource-name={MAIN}");
-    let old = in_tree_provider(&bed).flags(ROUTES).flags(ELECTION).flag(same_lease).spawn();
+    let old = bed.in_tree_provider().flags(ROUTES).flags(ELECTION).flag(same_lease).spawn();
     for node in &nodes {
         bed.node_where(node.name(), "is routed", |node| {
             node.condition("NetworkUnavailable").is_some_and(|it| it.0 == "False")

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::classic::{delete, ensured, writes_since};
-use crate::in_tree::in_tree_provider;
 use crate::takeover::{add_pooled_nodes, publish_services, service};
 
 /// The account without the tags of what load balancers are made of.
@@ -22,7 +21,7 @@ async fn what_the_in_tree_provider_built_moves_to_v2_with_no_write_but_tags_and_
     let bed = bed().await;
     bed.aws.configure(|settings| settings.throttling = false);
     add_pooled_nodes(&bed).await;
-    let old = in_tree_provider(&bed).spawn();
+    let old = bed.in_tree_provider().spawn();
     let (empty, names) = publish_services(&bed).await;
     old.stop().await;
     let (built, mark) = (bed.aws.snapshot(), bed.aws.call_count());

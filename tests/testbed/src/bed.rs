@@ -14,7 +14,7 @@ use crate::controller::{Launch, Run};
 use crate::k8s::Lent;
 use crate::process::{last, lock, scratch_folder};
 use crate::wait::{Outcome, until};
-use crate::{CLUSTER, Event, Identity, Kube, NewNode, Node, Request, UNINITIALIZED_TAINT, ZONES};
+use crate::{CLUSTER, Event, Identity, Kube, NewNode, Node, REGION, Request, UNINITIALIZED_TAINT, ZONES, tools};
 
 /// An empty cluster, and a simulated account with the cluster's network in it. When the last clone goes, so do the
 /// controllers that were started on it.
@@ -79,6 +79,23 @@ impl Bed {
         Launch::new(self, &self.program)
     }
 
+    /// The in-tree provider of Kubernetes 1.25.3, to be started with its Service and route controllers.
+    pub fn in_tree_provider(&self) -> Launch {
+        // Its SDK is older than `AWS_ENDPOINT_URL`, so every service that it could call is redirected here.
+        let overrides = ["ec2", "elasticloadbalancing", "autoscaling", "kms", "sts"].map(|service| {
+            let url = self.aws.url();
+            format!(
+                "[ServiceOverride \"{service}\"]\nService={service}\nRegion={REGION}\nURL={url}\nSigningRegion={REGION}\n"
+            )
+        });
+        self.controller()
+            .program(tools::in_tree_provider().unwrap())
+            .identity(self.admin_identity())
+            .config_lines(&overrides.concat())
+            .env("AWS_EC2_METADATA_DISABLED", true)
+            .flags(["--controllers=service,route", "--v=2"])
+    }
+
     /// A `[Global]` section that names the zone, VPC, subnet and cluster, and so needs no metadata service.
     pub fn cloud_config(&self) -> String {
         let (vpc, subnet) = (&self.network.vpc, &self.network.subnets[0]);
@@ -118,6 +135,16 @@ impl Bed {
 
     pub(crate) fn anonymous_client(&self) -> kube::Client {
         self.plane.connect_anonymously().expect("the bed has connected before").client()
+    }
+
+    /// Ends the API server as a crash would. etcd runs on.
+    pub fn kill_api_server(&self) {
+        self.plane.kill_api_server();
+    }
+
+    /// Starts it again on the same etcd and port, and waits until it is ready.
+    pub async fn start_api_server(&self) {
+        self.plane.start_api_server().await.unwrap_or_else(|error| panic!("{error:#}"));
     }
 
     pub fn api_server_url(&self) -> &str {

@@ -1,5 +1,6 @@
 //! Finds the real programs that the tests and the demo run, and installs them into a cache when they are missing.
 
+mod build;
 mod cache;
 mod conda;
 mod envtest;
@@ -12,6 +13,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+pub use build::{CONTROLLER, build_controller};
 use cache::Cache;
 
 const CONTROL_PLANE: [&str; 2] = ["etcd", "kube-apiserver"];

@@ -5,16 +5,13 @@ mod screen;
 mod story;
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use clap::Parser;
-use serde_json::Value;
-use testbed::{Bed, Controller, REGION, tools};
+use testbed::tools::{self, CONTROLLER};
+use testbed::{Bed, Controller, REGION};
 use tokio::signal::unix::{SignalKind, signal};
-
-const CONTROLLER: &str = "aws-cloud-controller-manager";
 
 /// Runs the controller against real etcd and kube-apiserver and a simulated AWS account, all on loopback.
 #[derive(Parser)]
@@ -51,7 +48,7 @@ async fn main() -> Result<()> {
 async fn run(options: &Options) -> Result<()> {
     let kubectl = tokio::task::spawn_blocking(tools::kubernetes).await??.kubectl;
     screen::note("Building the controller. The first build takes several minutes, most of them for the AWS SDK.");
-    let program = build_controller().await?;
+    let program = tools::build_controller(&[]).await?;
     screen::note("Starting etcd, kube-apiserver, the AWS simulator and the controller, all on loopback.");
     let bed = Bed::try_new(&program).await?;
     let launch = bed.controller().flag(format!("--cloud-provider={}", options.provider));
@@ -70,26 +67,6 @@ async fn run(options: &Options) -> Result<()> {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     bail!("the controller ended\n{}", bed.report())
-}
-
-/// A plain `cargo build` selects the same features as `cargo test`, so the two share their work.
-async fn build_controller() -> Result<PathBuf> {
-    let mut cargo = tokio::process::Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(["build", "--message-format=json-render-diagnostics"]);
-    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
-    // `cargo run` describes this package in variables that some build scripts watch, and would run again for.
-    for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
-        }
-    }
-    let cargo = cargo.stdout(Stdio::piped()).kill_on_drop(true).spawn().context("cannot start cargo")?;
-    let output = cargo.wait_with_output().await?;
-    ensure!(output.status.success(), "the build failed");
-
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);
-    let mut ours = messages.filter(|message| message["target"]["name"] == CONTROLLER);
-    ours.find_map(|message| message["executable"].as_str().map(PathBuf::from)).context("cargo built no controller")
 }
 
 fn invite(bed: &Bed, controller: &Controller, program: &Path, kubectl: Option<PathBuf>, provider: &str) {
