@@ -87,6 +87,14 @@ impl Process {
         Ok(Self { child: Mutex::new(child), log })
     }
 
+    /// Runs `command` in place of a program that has ended, and goes on with its log.
+    pub fn start_again(&self, mut command: Command) -> Result<()> {
+        let file = File::options().append(true).open(&self.log)?;
+        command.stdout(file.try_clone()?).stderr(file);
+        *lock(&self.child) = spawn(command)?;
+        Ok(())
+    }
+
     pub fn id(&self) -> u32 {
         lock(&self.child).id()
     }

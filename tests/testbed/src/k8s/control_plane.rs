@@ -31,6 +31,8 @@ pub struct ControlPlane {
     api_server: Process,
     etcd: Process,
     folder: TempDir,
+    /// Never run itself: it keeps the program and its arguments for a restart.
+    api_server_command: Command,
     pub url: String,
     certificate: Vec<u8>,
     pub admin: Identity,
@@ -93,13 +95,24 @@ impl ControlPlane {
 
         Ok(Self {
             etcd: Process::start(etcd, folder.path().join("etcd.log"))?,
-            api_server: Process::start(api_server, folder.path().join("kube-apiserver.log"))?,
+            api_server: Process::start(copy_of(&api_server, folder.path()), folder.path().join("kube-apiserver.log"))?,
+            api_server_command: api_server,
             url: format!("https://127.0.0.1:{port}"),
             certificate: serving.cert.der().to_vec(),
             folder,
             admin,
             controller,
         })
+    }
+
+    pub fn kill_api_server(&self) {
+        self.api_server.kill();
+    }
+
+    /// On the same etcd and port as the one that was killed.
+    pub async fn start_api_server(&self) -> Result<()> {
+        self.api_server.start_again(copy_of(&self.api_server_command, self.folder.path()))?;
+        self.ready().await
     }
 
     async fn ready(&self) -> Result<()> {
@@ -155,6 +168,12 @@ impl ControlPlane {
         });
         format!("{config:#}")
     }
+}
+
+fn copy_of(command: &Command, folder: &Path) -> Command {
+    let mut copy = server(command.get_program().as_ref(), folder);
+    copy.args(command.get_args());
+    copy
 }
 
 fn server(program: &Path, folder: &Path) -> Command {
