@@ -9,6 +9,10 @@ pub enum Kind {
     Network,
 }
 
+/// The API server can keep a node port for minutes after a write that raced with another. The same port of the next band
+/// then stands in, and an [`super::Ending`] does not tell them apart.
+pub(super) const BANDS: [u16; 3] = [30000, 31000, 32000];
+
 /// Nodes and Services are known by number. Node `n` has the pod CIDR `100.96.n.0/24`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Act {
@@ -42,8 +46,8 @@ pub struct Wish {
 impl Wish {
     pub const FRIENDS: &str = "192.0.2.0/24";
 
-    fn ports(self, service: u8) -> Vec<String> {
-        let first = 30100 + 10 * u16::from(service);
+    fn ports(self, service: u8, band: u16) -> Vec<String> {
+        let first = band + 100 + 10 * u16::from(service);
         let second = self.second_port.then(|| format!("8080:{}", first + 2));
         [format!("80:{}", first + u16::from(self.moved_node_port))].into_iter().chain(second).collect()
     }
@@ -52,18 +56,18 @@ impl Wish {
         if self.private { json!([Self::FRIENDS]) } else { Value::Null }
     }
 
-    pub(super) fn service(self, number: u8, kind: Kind) -> NewService {
+    pub(super) fn service(self, number: u8, kind: Kind, band: u16) -> NewService {
         NewService::named(&format!("s{number}"))
             .annotation("type", if kind == Kind::Network { "nlb" } else { "classic" })
             .annotation("cross-zone-load-balancing-enabled", &self.cross_zone.to_string())
-            .ports(&Vec::from_iter(self.ports(number).iter().map(String::as_str)))
+            .ports(&Vec::from_iter(self.ports(number, band).iter().map(String::as_str)))
             .spec("loadBalancerSourceRanges", self.ranges())
     }
 
-    pub(super) fn edit(self, number: u8) -> ServiceEdit {
+    pub(super) fn edit(self, number: u8, band: u16) -> ServiceEdit {
         ServiceEdit::new()
             .annotation("cross-zone-load-balancing-enabled", &self.cross_zone.to_string())
-            .ports(&Vec::from_iter(self.ports(number).iter().map(String::as_str)))
+            .ports(&Vec::from_iter(self.ports(number, band).iter().map(String::as_str)))
             .spec("loadBalancerSourceRanges", self.ranges())
     }
 }

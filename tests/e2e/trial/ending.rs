@@ -59,8 +59,10 @@ impl Ending {
         let stopped =
             Vec::from_iter(aws.instances.values().filter(|it| it.state == InstanceState::Stopped).map(|it| &*it.id));
         aliases.sort_by_key(|(id, _)| std::cmp::Reverse(id.len()));
+        let node_port = regex_lite::Regex::new(r"\b3[12](\d{3})\b").unwrap();
         let lines = objects.into_iter().enumerate().map(|(place, (kind, object))| {
             let text = aliases.iter().fold(object.to_string(), |text, (id, alias)| text.replace(id, alias));
+            let text = node_port.replace_all(&text, "30$1");
             (place, format!("{kind} {}", in_order(serde_json::from_str(&text).unwrap(), &stopped)))
         });
         let mut ending = BTreeSet::new();
@@ -124,6 +126,10 @@ fn in_order(value: Value, stopped: &[&str]) -> Value {
             items.into()
         }
         Value::Object(fields) => fields.into_iter().map(|(key, value)| (key, in_order(value, stopped))).collect(),
+        // The tag that lists target groups has them in the order of their names, which chance gave.
+        Value::String(text) if text.starts_with("<target group of") => {
+            Vec::from_iter(BTreeSet::from_iter(text.split_inclusive('>').map(str::trim))).join(" ").into()
+        }
         other => other,
     }
 }

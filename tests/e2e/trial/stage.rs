@@ -7,6 +7,7 @@ use aws_sim::{Account, Api, Check, Instance, Invariant};
 use serde_json::Value;
 use testbed::{Bed, Controller, Launch, NewNode, Pass, Proxy, SHUTDOWN_TAINT, ServiceEdit, ZONES, equal};
 
+use super::act::BANDS;
 use super::ending::balancers;
 use super::guard::{Asked, STRANGER, guard};
 use super::{Act, Ending, Wish};
@@ -39,6 +40,8 @@ pub struct Stage {
     services: BTreeMap<u8, Option<Wish>>,
     asked: Arc<Mutex<Asked>>,
     guard: Invariant,
+    /// Before the controller has touched it.
+    pristine: Account,
 }
 
 impl Stage {
@@ -52,7 +55,8 @@ impl Stage {
         let spare = (0..INSTANCES).map(|n| bed.aws.launch(bed.network.node().zone(ZONES[n % ZONES.len()]))).collect();
         let asked = Arc::default();
         let (guard, proxy) = (guard(&bed, Arc::clone(&asked)), Proxy::start(&bed).await);
-        Self { bed, proxy, provider, spare, nodes: BTreeMap::new(), services: BTreeMap::new(), asked, guard }
+        let pristine = bed.aws.snapshot();
+        Self { pristine, bed, proxy, provider, spare, nodes: BTreeMap::new(), services: BTreeMap::new(), asked, guard }
     }
 
     /// How the plot ends when nothing disturbs it.
@@ -118,11 +122,12 @@ impl Stage {
                 bed.service_gone(&service(n)).await;
                 *self.asked.lock().unwrap().creations.entry(format!("default/s{n}")).or_default() += 1;
                 self.wish(n, wish);
-                self.bed.kube.add_service(wish.service(n, kind)).await;
+                in_some_band(|band| self.bed.kube.try_add_service(wish.service(n, kind, band))).await;
             }
             Act::Edit(n, wish) => {
                 self.wish(n, wish);
-                self.bed.kube.edit_service(&service(n), wish.edit(n)).await;
+                let name = service(n);
+                in_some_band(|band| self.bed.kube.try_edit_service(&name, wish.edit(n, band))).await;
             }
             Act::Delete(n) => {
                 self.services.remove(&n);
@@ -149,6 +154,7 @@ impl Stage {
         let settled = async || {
             self.assert_no_harm().await;
             self.is_as_asked().await?;
+            self.bed.aws.read(|aws| self.has_no_leak(aws))?;
             let (mark, ending) = (self.bed.aws.call_count(), self.ending().await);
             controller.passes(Pass::Lifecycle, 2).await;
             let calls = self.bed.aws.calls_since(mark);
@@ -221,6 +227,24 @@ impl Stage {
         self.has_only_waiting_left().await
     }
 
+    fn has_no_leak(&self, aws: &Account) -> Result<(), String> {
+        let classic = aws.classic_balancers.values().flat_map(|it| &it.security_groups);
+        let attached =
+            BTreeSet::from_iter(classic.chain(aws.network_balancers.values().flat_map(|it| &it.security_groups)));
+        let is_leaked = |id: &&String| !attached.contains(id) && !self.pristine.security_groups.contains_key(*id);
+        if let Some(id) = aws.security_groups.keys().find(is_leaked) {
+            return Err(format!("security group {} has leaked", aws.security_groups[id].name));
+        }
+        if balancers(aws).is_empty() {
+            equal(&aws.security_groups, &self.pristine.security_groups)
+                .map_err(|seen| format!("rules have leaked: {seen}"))?;
+        }
+        match idle_target_groups(aws).first().filter(|_| self.provider == Provider::V2) {
+            Some(name) => Err(format!("target group {name} has leaked")),
+            None => Ok(()),
+        }
+    }
+
     /// Every living Service is served. A deleted one may still be waiting to be sure that nothing of it is left.
     pub async fn has_only_waiting_left(&self) -> Result<(), String> {
         let aws = self.bed.aws.snapshot();
@@ -245,6 +269,16 @@ impl Stage {
         }
         Ok(())
     }
+}
+
+async fn in_some_band<F: Future<Output = Result<testbed::Service, impl std::fmt::Display>>>(write: impl Fn(u16) -> F) {
+    for band in BANDS {
+        match write(band).await {
+            Ok(_) => return,
+            Err(error) => assert!(error.to_string().contains("already allocated"), "{error}"),
+        }
+    }
+    panic!("the node ports of every band are taken");
 }
 
 fn idle_target_groups(aws: &Account) -> Vec<String> {

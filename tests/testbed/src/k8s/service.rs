@@ -142,19 +142,28 @@ impl Kube {
         if namespace != "default" && self.get(&format!("namespaces/{namespace}")).await.is_none() {
             self.create("namespaces", json!({"metadata": {"name": namespace}})).await;
         }
-        Service(self.create(&format!("namespaces/{namespace}/services"), service.0).await)
+        self.try_add_service(service).await.unwrap_or_else(|error| panic!("cannot make a Service: {error}"))
+    }
+
+    /// In a namespace that exists.
+    pub async fn try_add_service(&self, service: NewService) -> kube::Result<Service> {
+        let collection = format!("namespaces/{}/services", text(&service.0["metadata"]["namespace"]));
+        self.try_send(http::Method::POST, &collection, Some(&service.0)).await.map(Service)
     }
 
     pub async fn edit_service(&self, name: &str, edit: ServiceEdit) -> Service {
+        self.try_edit_service(name, edit).await.unwrap_or_else(|error| panic!("cannot edit Service {name}: {error}"))
+    }
+
+    pub async fn try_edit_service(&self, name: &str, edit: ServiceEdit) -> kube::Result<Service> {
         // Without a version the API server may try the patch on a stale copy first. That attempt keeps the node ports
         // that it took, and the next one fails for it.
         let mut patch = edit.0;
         loop {
             patch["metadata"]["resourceVersion"] = self.service(name).await["metadata"]["resourceVersion"].clone();
             match self.try_send(http::Method::PATCH, &path(name), Some(&patch)).await {
-                Ok(service) => return Service(service),
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
-                Err(error) => panic!("cannot edit Service {name}: {error}"),
+                outcome => return outcome.map(Service),
             }
         }
     }
