@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use kube::api::ObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
 use parking_lot::{Mutex, RwLock};
@@ -18,6 +19,8 @@ use super::client::Kube;
 /// A page is held as text while it is parsed, and Nodes run to tens of kilobytes, so this sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
 const PAGE_DEADLINE: Duration = Duration::from_secs(30);
+/// Longer than the minute after which the API server itself gives up on a request.
+const STALLED_LISTING: Duration = Duration::from_secs(75);
 /// Keeps a server that lists but will not watch from being asked for everything without a break.
 const RELISTING_PAUSE: Duration = Duration::from_secs(5);
 
@@ -128,20 +131,33 @@ impl<T: Object> Store<T> {
     /// Keeps the store up to date for ever.
     pub async fn follow(self, kube: Kube) {
         loop {
-            let mut events = Self::events(&kube).default_backoff().boxed();
-            let mut listed = HashSet::new();
-            while let Some(event) = events.next().await {
-                match event {
-                    Ok(event) => self.handle(event, &mut listed),
-                    Err(error) => {
-                        tracing::warn!(kind = T::KIND, error = crate::causes(&error), "The watch broke; trying again");
-                        if needs_new_listing(&error) {
-                            break;
-                        }
+            self.keep_up(Self::events(&kube).default_backoff().boxed(), STALLED_LISTING).await;
+            tokio::time::sleep(RELISTING_PAUSE).await;
+        }
+    }
+
+    /// Ends when only a new listing can help. kube gives a watch a deadline, but none to a page of a listing.
+    async fn keep_up(
+        &self,
+        mut events: BoxStream<'_, watcher::Result<watcher::Event<Watched<T>>>>,
+        patience: Duration,
+    ) {
+        let (mut listed, mut is_listing) = (HashSet::new(), false);
+        loop {
+            let next =
+                if is_listing { tokio::time::timeout(patience, events.next()).await } else { Ok(events.next().await) };
+            is_listing = matches!(next, Ok(Some(Ok(watcher::Event::Init | watcher::Event::InitApply(_)))));
+            match next {
+                Ok(Some(Ok(event))) => self.handle(event, &mut listed),
+                Ok(Some(Err(error))) => {
+                    tracing::warn!(kind = T::KIND, error = crate::causes(&error), "The watch broke; trying again");
+                    if needs_new_listing(&error) {
+                        return;
                     }
                 }
+                Ok(None) => return,
+                Err(_) => return tracing::warn!(kind = T::KIND, "The listing stalled; trying again"),
             }
-            tokio::time::sleep(RELISTING_PAUSE).await;
         }
     }
 
@@ -268,5 +284,14 @@ mod tests {
         list(vec![node("edited", "4"), node("same", "3")]);
 
         assert_eq!(*changes.lock(), ["->1", "->2", "->3", "1>4", "2>-"]);
+    }
+
+    #[tokio::test]
+    async fn a_listing_that_stalls_is_given_up_and_does_not_count_as_whole() {
+        let store = Store::<Node>::default();
+        let events = futures::stream::iter([Ok(Event::Init)]).chain(futures::stream::pending());
+        let given_up = store.keep_up(events.boxed(), Duration::from_millis(1));
+        tokio::time::timeout(PAGE_DEADLINE, given_up).await.unwrap();
+        assert!(!*store.shared.filled.borrow());
     }
 }
