@@ -143,7 +143,9 @@ async fn run(seed: u64) {
     println!("seed {seed}: {provider:?} {:?}", Vec::from_iter(troubles.iter().zip(&plot)));
     let disturbed = async {
         let mut stage = Stage::new(provider).await;
-        let mut controller = stage.launch().start().await;
+        // The SDK's own retries would outlast most troubles, and hide them from our code.
+        let attempts = if seed % 4 < 2 { 1 } else { 3 };
+        let mut controller = stage.launch().env("AWS_MAX_ATTEMPTS", attempts).start().await;
         for (act, trouble) in plot.iter().zip(troubles) {
             begin(&stage, trouble, &mut rng);
             stage.act(act).await;
