@@ -21,10 +21,14 @@ impl Aws {
     /// `None` only when AWS says that the API of `kind` has none.
     pub async fn balancer_named(&self, name: &str, kind: Kind) -> Result<Option<Untagged>, AwsError> {
         let answer = if kind == Kind::Classic {
-            let answer = self.call(DESCRIBE, self.elb.describe_load_balancers().load_balancer_names(name).send()).await;
+            let answer = self
+                .elb_pacing
+                .call(DESCRIBE, self.elb.describe_load_balancers().load_balancer_names(name).send())
+                .await;
             answer.map(|it| it.load_balancer_descriptions.into_iter().flatten().find_map(of_classic))
         } else {
-            let answer = self.call(DESCRIBE, self.elbv2.describe_load_balancers().names(name).send()).await;
+            let answer =
+                self.elbv2_pacing.call(DESCRIBE, self.elbv2.describe_load_balancers().names(name).send()).await;
             answer.map(|it| it.load_balancers.into_iter().flatten().find_map(of_v2))
         };
         match answer {
@@ -40,12 +44,12 @@ impl Aws {
         all_pages(|marker| async {
             if kind == Kind::Classic {
                 let request = self.elb.describe_load_balancers().page_size(PAGE_SIZE).set_marker(marker);
-                let page = self.call(DESCRIBE, request.send()).await?;
+                let page = self.elb_pacing.call(DESCRIBE, request.send()).await?;
                 let all = page.load_balancer_descriptions.into_iter().flatten();
                 Ok((all.filter(|it| is_here(it.vpc_id())).filter_map(of_classic).collect(), page.next_marker))
             } else {
                 let request = self.elbv2.describe_load_balancers().page_size(PAGE_SIZE).set_marker(marker);
-                let page = self.call(DESCRIBE, request.send()).await?;
+                let page = self.elbv2_pacing.call(DESCRIBE, request.send()).await?;
                 let all = page.load_balancers.into_iter().flatten().filter(|it| is_here(it.vpc_id()));
                 Ok((all.filter_map(of_v2).filter(|it| it.found.kind == kind).collect(), page.next_marker))
             }

@@ -2,6 +2,7 @@
 
 mod balancers;
 mod elb;
+mod elb_pacing;
 mod elbv2;
 mod error;
 
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
 pub use self::elb::{DESCRIBE_TAGS, SET_CERTIFICATE};
+use self::elb_pacing::ElbPacing;
 pub use self::elbv2::DESCRIBE_TARGET_GROUPS;
 pub use self::error::{AwsError, ErrorKind};
 
@@ -47,6 +49,8 @@ pub struct Aws {
     elb: aws_sdk_elasticloadbalancing::Client,
     elbv2: aws_sdk_elasticloadbalancingv2::Client,
     pacing: Arc<pacing::Pacing>,
+    elb_pacing: ElbPacing,
+    elbv2_pacing: ElbPacing,
     zones: Arc<zones::ZoneCache>,
 }
 
@@ -56,10 +60,21 @@ impl Aws {
         elb: aws_sdk_elasticloadbalancing::Client,
         elbv2: aws_sdk_elasticloadbalancingv2::Client,
     ) -> Self {
-        Self { ec2, elb, elbv2, pacing: Arc::default(), zones: Arc::default() }
+        let (elb_pacing, elbv2_pacing) = (ElbPacing::default(), ElbPacing::default());
+        let elb = elb.config().to_builder().interceptor(elb_pacing.clone()).build();
+        let elbv2 = elbv2.config().to_builder().interceptor(elbv2_pacing.clone()).build();
+        Self {
+            ec2,
+            elb: aws_sdk_elasticloadbalancing::Client::from_conf(elb),
+            elbv2: aws_sdk_elasticloadbalancingv2::Client::from_conf(elbv2),
+            pacing: Arc::default(),
+            elb_pacing,
+            elbv2_pacing,
+            zones: Arc::default(),
+        }
     }
 
-    /// Every SDK request goes through here, to be paced and to have its error classified.
+    /// Every request to EC2 goes through here, to be paced and to have its error classified.
     fn call<T, E>(
         &self,
         action: &'static str,
@@ -68,20 +83,46 @@ impl Aws {
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        // The SDK's futures are tens of kilobytes, which every caller's future would otherwise hold.
-        let request = Box::pin(request);
+        let answer = metered(action, request);
         async move {
             let turn = self.pacing.wait(action).await;
-            let began = std::time::Instant::now();
-            let result = request.await.map_err(|error| AwsError::from_sdk(action, &error));
+            let result = answer.await;
             self.pacing.record(turn, result.as_ref().is_err_and(AwsError::is_throttled));
-            metering::record(action, began.elapsed(), result.as_ref().err());
-            match &result {
-                Ok(_) => tracing::trace!(action, "AWS answered"),
-                Err(error) => tracing::debug!(%error, "AWS refused"),
-            }
             result
         }
+    }
+}
+
+impl ElbPacing {
+    /// As [`Aws::call`], for this ELB API.
+    fn call<T, E: ProvideErrorMetadata + std::error::Error + 'static>(
+        &self,
+        action: &'static str,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> impl Future<Output = Result<T, AwsError>> {
+        let answer = metered(action, request);
+        async move {
+            self.wait(action).await;
+            answer.await
+        }
+    }
+}
+
+fn metered<T, E: ProvideErrorMetadata + std::error::Error + 'static>(
+    action: &'static str,
+    request: impl Future<Output = Result<T, SdkError<E>>>,
+) -> impl Future<Output = Result<T, AwsError>> {
+    // The SDK's futures are tens of kilobytes, which every caller's future would otherwise hold.
+    let request = Box::pin(request);
+    async move {
+        let began = std::time::Instant::now();
+        let result = request.await.map_err(|error| AwsError::from_sdk(action, &error));
+        metering::record(action, began.elapsed(), result.as_ref().err());
+        match &result {
+            Ok(_) => tracing::trace!(action, "AWS answered"),
+            Err(error) => tracing::debug!(%error, "AWS refused"),
+        }
+        result
     }
 }
 

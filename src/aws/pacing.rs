@@ -1,4 +1,4 @@
-//! Slows an action down while AWS throttles it.
+//! Slows an action of EC2 down while AWS throttles it.
 //!
 //! AWS keeps a token bucket for each action and shares it with the account's other clients. Spacing out only the
 //! throttled action leaves them room, and does not let a burst of route writes hold up a joining Node.
@@ -11,7 +11,6 @@ use tokio::time::Instant;
 
 /// The refill interval of EC2's buckets for writes.
 const FIRST_GAP: Duration = Duration::from_millis(200);
-/// The refill interval of the slowest bucket, that of `CreateLoadBalancer`.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
 const NEGLIGIBLE_GAP: Duration = Duration::from_millis(20);
 

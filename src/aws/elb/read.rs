@@ -19,7 +19,8 @@ pub const PAGE_SIZE: i32 = 400;
 impl Aws {
     /// `None` only when AWS says that there is none.
     pub async fn classic(&self, name: &str) -> Result<Option<Classic>, AwsError> {
-        match self.call(DESCRIBE, self.elb.describe_load_balancers().load_balancer_names(name).send()).await {
+        match self.elb_pacing.call(DESCRIBE, self.elb.describe_load_balancers().load_balancer_names(name).send()).await
+        {
             Ok(answer) => match answer.load_balancer_descriptions.into_iter().flatten().next().and_then(classic) {
                 None => Err(AwsError::incomplete(DESCRIBE, format!("the answer does not describe {name} fully"))),
                 found => Ok(found),
@@ -31,7 +32,7 @@ impl Aws {
 
     pub async fn classic_attributes(&self, name: &str) -> Result<Attributes, AwsError> {
         let request = self.elb.describe_load_balancer_attributes().load_balancer_name(name);
-        let answer = self.call("DescribeLoadBalancerAttributes", request.send()).await?;
+        let answer = self.elb_pacing.call("DescribeLoadBalancerAttributes", request.send()).await?;
         Ok(answer.load_balancer_attributes.map(attributes).unwrap_or_default())
     }
 
@@ -46,7 +47,8 @@ impl Aws {
         let mut all = BTreeMap::new();
         for batch in names.chunks(NAMED_PER_CALL) {
             let request = self.elb.describe_tags().set_load_balancer_names(Some(batch.into()));
-            for it in self.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten() {
+            for it in self.elb_pacing.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten()
+            {
                 let tags = it.tags.into_iter().flatten().map(|tag| (tag.key, tag.value.unwrap_or_default()));
                 all.insert(it.load_balancer_name.unwrap_or_default(), tags.collect());
             }

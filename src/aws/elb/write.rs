@@ -18,7 +18,7 @@ impl Aws {
     pub async fn change_classic(&self, name: &str, step: &ClassicStep) -> Result<Option<String>, AwsError> {
         macro_rules! send {
             ($action:expr, $request:expr) => {
-                self.call($action, $request.load_balancer_name(name).send()).await?
+                self.elb_pacing.call($action, $request.load_balancer_name(name).send()).await?
             };
         }
         let elb = &self.elb;
@@ -81,11 +81,14 @@ impl Aws {
                 send!("ConfigureHealthCheck", elb.configure_health_check().health_check(sdk_health_check(check)?));
             }
             ClassicStep::AddTags(tags) => {
-                self.call("AddTags", elb.add_tags().load_balancer_names(name).set_tags(sdk_tags(tags)?).send()).await?;
+                self.elb_pacing
+                    .call("AddTags", elb.add_tags().load_balancer_names(name).set_tags(sdk_tags(tags)?).send())
+                    .await?;
             }
             ClassicStep::RemoveTags(tags) => {
                 let keys = tags.keys().map(|key| sdk::TagKeyOnly::builder().key(key).build()).collect();
-                self.call("RemoveTags", elb.remove_tags().load_balancer_names(name).set_tags(Some(keys)).send())
+                self.elb_pacing
+                    .call("RemoveTags", elb.remove_tags().load_balancer_names(name).set_tags(Some(keys)).send())
                     .await?;
             }
             ClassicStep::Register(instances) => {

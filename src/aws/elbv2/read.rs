@@ -19,7 +19,7 @@ pub const DESCRIBE_TARGET_GROUPS: &str = "DescribeTargetGroups";
 impl Aws {
     /// Without its listeners and attributes. `None` only when AWS says that there is none.
     pub async fn network(&self, name: &str) -> Result<Option<Network>, AwsError> {
-        match self.call(DESCRIBE, self.elbv2.describe_load_balancers().names(name).send()).await {
+        match self.elbv2_pacing.call(DESCRIBE, self.elbv2.describe_load_balancers().names(name).send()).await {
             Err(error) if error.is(NOT_FOUND) => Ok(None),
             answer => {
                 let found = answer?.load_balancers.into_iter().flatten().next().and_then(network);
@@ -31,7 +31,7 @@ impl Aws {
     pub async fn listeners(&self, balancer: &str) -> Result<BTreeMap<u16, Attached>, AwsError> {
         let request = self.elbv2.describe_listeners().load_balancer_arn(balancer);
         let listing = all_pages(|marker| {
-            let page = self.call("DescribeListeners", request.clone().set_marker(marker).send());
+            let page = self.elbv2_pacing.call("DescribeListeners", request.clone().set_marker(marker).send());
             async { page.await.map(|page| (page.listeners.unwrap_or_default(), page.next_marker)) }
         });
         Ok(listing.await?.into_iter().filter_map(attached).map(|it| (it.listener.port, it)).collect())
@@ -39,7 +39,7 @@ impl Aws {
 
     pub async fn network_attributes(&self, balancer: &str) -> Result<Attributes, AwsError> {
         let request = self.elbv2.describe_load_balancer_attributes().load_balancer_arn(balancer);
-        let answer = self.call("DescribeLoadBalancerAttributes", request.send()).await?;
+        let answer = self.elbv2_pacing.call("DescribeLoadBalancerAttributes", request.send()).await?;
         Ok(answer.attributes.into_iter().flatten().filter_map(|it| pair(it.key, it.value)).collect())
     }
 
@@ -53,7 +53,9 @@ impl Aws {
         let mut all = BTreeMap::new();
         for batch in arns.chunks(NAMED_PER_CALL) {
             let request = self.elbv2.describe_tags().set_resource_arns(Some(batch.into()));
-            for it in self.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten() {
+            for it in
+                self.elbv2_pacing.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten()
+            {
                 let tags = it.tags.into_iter().flatten().filter_map(|tag| pair(tag.key, tag.value));
                 all.insert(it.resource_arn.unwrap_or_default(), tags.collect());
             }
@@ -65,7 +67,8 @@ impl Aws {
     pub async fn listener_certificates(&self, listener: &str) -> Result<BTreeSet<String>, AwsError> {
         let request = self.elbv2.describe_listener_certificates().listener_arn(listener);
         let listing = all_pages(|marker| {
-            let page = self.call("DescribeListenerCertificates", request.clone().set_marker(marker).send());
+            let page =
+                self.elbv2_pacing.call("DescribeListenerCertificates", request.clone().set_marker(marker).send());
             async { page.await.map(|page| (page.certificates.unwrap_or_default(), page.next_marker)) }
         });
         Ok(listing
@@ -78,7 +81,7 @@ impl Aws {
 
     pub async fn listener_attributes(&self, listener: &str) -> Result<Attributes, AwsError> {
         let request = self.elbv2.describe_listener_attributes().listener_arn(listener);
-        let answer = self.call("DescribeListenerAttributes", request.send()).await?;
+        let answer = self.elbv2_pacing.call("DescribeListenerAttributes", request.send()).await?;
         Ok(answer.attributes.into_iter().flatten().filter_map(|it| pair(it.key, it.value)).collect())
     }
 
@@ -112,13 +115,13 @@ impl Aws {
 
     pub async fn target_group_attributes(&self, group: &str) -> Result<Attributes, AwsError> {
         let request = self.elbv2.describe_target_group_attributes().target_group_arn(group);
-        let answer = self.call("DescribeTargetGroupAttributes", request.send()).await?;
+        let answer = self.elbv2_pacing.call("DescribeTargetGroupAttributes", request.send()).await?;
         Ok(answer.attributes.into_iter().flatten().filter_map(|it| pair(it.key, it.value)).collect())
     }
 
     pub async fn targets(&self, group: &TargetGroup) -> Result<BTreeSet<Target>, AwsError> {
         let request = self.elbv2.describe_target_health().target_group_arn(&group.arn);
-        let answer = self.call("DescribeTargetHealth", request.send()).await?;
+        let answer = self.elbv2_pacing.call("DescribeTargetHealth", request.send()).await?;
         let target = |it: &sdk::TargetHealthDescription| {
             let reason = it.target_health().and_then(|health| health.reason());
             let target =
@@ -135,7 +138,8 @@ impl Aws {
         is_meant: impl Fn(&sdk::TargetGroup) -> bool,
     ) -> Result<Vec<TargetGroup>, AwsError> {
         all_pages(|marker| async {
-            let page = self.call(DESCRIBE_TARGET_GROUPS, request.clone().set_marker(marker).send()).await?;
+            let page =
+                self.elbv2_pacing.call(DESCRIBE_TARGET_GROUPS, request.clone().set_marker(marker).send()).await?;
             let groups = page.target_groups.into_iter().flatten().filter(&is_meant).filter_map(target_group);
             Ok((groups.collect(), page.next_marker))
         })

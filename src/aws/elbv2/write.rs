@@ -46,30 +46,31 @@ impl Aws {
                     .set_subnet_mappings(Some(subnets.iter().map(sdk_mapping).collect()))
                     .set_security_groups(texts(groups).filter(|groups| !groups.is_empty()))
                     .set_tags(sdk_tags(tags));
-                let made = self.call(ACTION, request.send()).await?.load_balancers.into_iter().flatten().next();
+                let made =
+                    self.elbv2_pacing.call(ACTION, request.send()).await?.load_balancers.into_iter().flatten().next();
                 let made = made.and_then(|it| present(it.load_balancer_arn).zip(present(it.dns_name).map(Some)));
                 return made.map(Some).ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no ARN or DNS name"));
             }
             NetworkStep::SetGroups(groups) => {
                 let request = elb.set_security_groups().set_load_balancer_arn(arn).set_security_groups(texts(groups));
-                self.call("SetSecurityGroups", request.send()).await?;
+                self.elbv2_pacing.call("SetSecurityGroups", request.send()).await?;
             }
             NetworkStep::SetSubnets { subnets, .. } => {
                 let request = (elb.set_subnets().set_load_balancer_arn(arn))
                     .set_subnet_mappings(Some(subnets.iter().map(sdk_mapping).collect()));
-                self.call("SetSubnets", request.send()).await?;
+                self.elbv2_pacing.call("SetSubnets", request.send()).await?;
             }
             NetworkStep::SetAddressType { dual_stack } => {
                 let address_type = if *dual_stack { sdk::IpAddressType::Dualstack } else { sdk::IpAddressType::Ipv4 };
                 let request = elb.set_ip_address_type().set_load_balancer_arn(arn).ip_address_type(address_type);
-                self.call("SetIpAddressType", request.send()).await?;
+                self.elbv2_pacing.call("SetIpAddressType", request.send()).await?;
             }
             NetworkStep::EnableSourceNat(subnets) => {
                 let request =
                     (elb.set_subnets().set_load_balancer_arn(arn).ip_address_type(sdk::IpAddressType::Dualstack))
                         .enable_prefix_for_ipv6_source_nat(sdk::EnablePrefixForIpv6SourceNatEnum::On)
                         .set_subnet_mappings(Some(subnets.iter().map(sdk_mapping).collect()));
-                self.call("SetSubnets", request.send()).await?;
+                self.elbv2_pacing.call("SetSubnets", request.send()).await?;
             }
             NetworkStep::AddTags(tags) => self.tag_network_part(arn, tags).await?,
             NetworkStep::RemoveTags(tags) => self.untag_network_part(arn, tags).await?,
@@ -77,7 +78,7 @@ impl Aws {
                 let attribute = |(key, value)| sdk::LoadBalancerAttribute::builder().key(key).value(value).build();
                 let request = (elb.modify_load_balancer_attributes().set_load_balancer_arn(arn))
                     .set_attributes(Some(attributes.iter().map(attribute).collect()));
-                self.call("ModifyLoadBalancerAttributes", request.send()).await?;
+                self.elbv2_pacing.call("ModifyLoadBalancerAttributes", request.send()).await?;
             }
             NetworkStep::CreateListener { listener, group, tags } => {
                 let request = (elb.create_listener().set_load_balancer_arn(arn).port(listener.port.into()))
@@ -87,7 +88,14 @@ impl Aws {
                     .set_alpn_policy(listener.alpn.clone().map(|policy| vec![policy]))
                     .default_actions(forward_to(group))
                     .set_tags(sdk_tags(tags));
-                let made = self.call("CreateListener", request.send()).await?.listeners.into_iter().flatten().next();
+                let made = self
+                    .elbv2_pacing
+                    .call("CreateListener", request.send())
+                    .await?
+                    .listeners
+                    .into_iter()
+                    .flatten()
+                    .next();
                 return Ok(made.and_then(|it| present(it.listener_arn)).map(|arn| (arn, None)));
             }
             NetworkStep::ModifyListener { arn, listener, group, changes_protocol } => {
@@ -96,13 +104,15 @@ impl Aws {
                     .set_protocol(changes_protocol.then(|| listener.protocol.name().into()))
                     .set_certificates(sdk_certificates(listener))
                     .set_ssl_policy(listener.tls_policy.clone());
-                self.call("ModifyListener", request.send()).await?;
+                self.elbv2_pacing.call("ModifyListener", request.send()).await?;
             }
             NetworkStep::DeleteListener { arn, .. } => {
-                self.call("DeleteListener", elb.delete_listener().listener_arn(arn).send()).await?;
+                self.elbv2_pacing.call("DeleteListener", elb.delete_listener().listener_arn(arn).send()).await?;
             }
             NetworkStep::Delete => {
-                self.call("DeleteLoadBalancer", elb.delete_load_balancer().set_load_balancer_arn(arn).send()).await?;
+                self.elbv2_pacing
+                    .call("DeleteLoadBalancer", elb.delete_load_balancer().set_load_balancer_arn(arn).send())
+                    .await?;
             }
         }
         Ok(None)
@@ -113,20 +123,21 @@ impl Aws {
         match step {
             ListenerStep::AddCertificate(added) => {
                 let request = elb.add_listener_certificates().set_listener_arn(arn);
-                self.call("AddListenerCertificates", request.certificates(sdk_certificate(added)).send())
+                self.elbv2_pacing
+                    .call("AddListenerCertificates", request.certificates(sdk_certificate(added)).send())
                     .await
                     .map(drop)
             }
             ListenerStep::RemoveCertificate(removed) => {
                 let request = elb.remove_listener_certificates().set_listener_arn(arn);
                 let request = request.certificates(sdk_certificate(removed));
-                self.call("RemoveListenerCertificates", request.send()).await.map(drop)
+                self.elbv2_pacing.call("RemoveListenerCertificates", request.send()).await.map(drop)
             }
             ListenerStep::SetAttributes(attributes) => {
                 let attribute = |(key, value)| sdk::ListenerAttribute::builder().key(key).value(value).build();
                 let request = (elb.modify_listener_attributes().set_listener_arn(arn))
                     .set_attributes(Some(attributes.iter().map(attribute).collect()));
-                self.call("ModifyListenerAttributes", request.send()).await.map(drop)
+                self.elbv2_pacing.call("ModifyListenerAttributes", request.send()).await.map(drop)
             }
             ListenerStep::AddTags(tags) => self.tag_network_part(arn, tags).await,
             ListenerStep::RemoveTags(tags) => self.untag_network_part(arn, tags).await,
@@ -135,12 +146,12 @@ impl Aws {
 
     async fn tag_network_part(&self, arn: Option<String>, tags: &Tags) -> Result<(), AwsError> {
         let request = self.elbv2.add_tags().set_resource_arns(texts(arn)).set_tags(sdk_tags(tags));
-        self.call("AddTags", request.send()).await.map(drop)
+        self.elbv2_pacing.call("AddTags", request.send()).await.map(drop)
     }
 
     async fn untag_network_part(&self, arn: Option<String>, tags: &Tags) -> Result<(), AwsError> {
         let request = self.elbv2.remove_tags().set_resource_arns(texts(arn)).set_tag_keys(texts(tags.keys()));
-        self.call("RemoveTags", request.send()).await.map(drop)
+        self.elbv2_pacing.call("RemoveTags", request.send()).await.map(drop)
     }
 
     /// Creation gives the ARN.
@@ -160,7 +171,7 @@ impl Aws {
                     .port((*port).into())
                     .set_ip_address_type(ipv6.then_some(sdk::TargetGroupIpAddressTypeEnum::Ipv6))
                     .set_tags(sdk_tags(tags));
-                let answer = self.call(ACTION, with_check!(request, check).send()).await?;
+                let answer = self.elbv2_pacing.call(ACTION, with_check!(request, check).send()).await?;
                 let made = answer.target_groups.into_iter().flatten().find_map(|it| present(it.target_group_arn));
                 return made.map(Some).ok_or_else(|| AwsError::incomplete(ACTION, "the answer has no ARN"));
             }
@@ -168,24 +179,26 @@ impl Aws {
             TargetStep::RemoveTags(tags) => self.untag_network_part(arn, tags).await?,
             TargetStep::SetCheck(check) => {
                 let request = elb.modify_target_group().set_target_group_arn(arn);
-                self.call("ModifyTargetGroup", with_check!(request, check).send()).await?;
+                self.elbv2_pacing.call("ModifyTargetGroup", with_check!(request, check).send()).await?;
             }
             TargetStep::SetAttributes(attributes) => {
                 let attribute = |(key, value)| sdk::TargetGroupAttribute::builder().key(key).value(value).build();
                 let request = (elb.modify_target_group_attributes().set_target_group_arn(arn))
                     .set_attributes(Some(attributes.iter().map(attribute).collect()));
-                self.call("ModifyTargetGroupAttributes", request.send()).await?;
+                self.elbv2_pacing.call("ModifyTargetGroupAttributes", request.send()).await?;
             }
             TargetStep::Register(targets) => {
                 let request = elb.register_targets().set_target_group_arn(arn).set_targets(sdk_targets(targets));
-                self.call("RegisterTargets", request.send()).await?;
+                self.elbv2_pacing.call("RegisterTargets", request.send()).await?;
             }
             TargetStep::Deregister(targets) => {
                 let request = elb.deregister_targets().set_target_group_arn(arn).set_targets(sdk_targets(targets));
-                self.call("DeregisterTargets", request.send()).await?;
+                self.elbv2_pacing.call("DeregisterTargets", request.send()).await?;
             }
             TargetStep::Delete => {
-                self.call("DeleteTargetGroup", elb.delete_target_group().set_target_group_arn(arn).send()).await?;
+                self.elbv2_pacing
+                    .call("DeleteTargetGroup", elb.delete_target_group().set_target_group_arn(arn).send())
+                    .await?;
             }
         }
         Ok(None)

@@ -1,0 +1,162 @@
+//! Keeps to the token buckets of one ELB API, once AWS has shown that they bind.
+//!
+//! Unlike EC2's, a bucket serves a whole category of actions, and every call draws on a common one too. We count our
+//! calls against the default sizes, but wait only after AWS has throttled one, so raised limits are used in full.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_runtime_api::client::interceptors::Intercept;
+use aws_smithy_runtime_api::client::interceptors::context::AfterDeserializationInterceptorContextRef;
+use aws_smithy_runtime_api::client::orchestrator::Metadata;
+use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
+use aws_smithy_types::config_bag::ConfigBag;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// Of a bucket's refill. The rest is left to the account's other clients.
+const OUR_SHARE: f64 = 0.95;
+/// After this long without throttling, we try again whether the limit is higher.
+const BINDING: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy)]
+enum Category {
+    Common,
+    Read,
+    Write,
+    Registration,
+    Creation,
+}
+
+/// AWS's default size and refill per second, in the order of [`Category`].
+const DEFAULTS: [(f64, f64); 5] = [(40.0, 10.0), (40.0, 10.0), (20.0, 3.0), (20.0, 4.0), (10.0, 0.2)];
+
+impl Category {
+    fn of(action: &str) -> Self {
+        match action {
+            "CreateLoadBalancer" | "SetSubnets" | "AttachLoadBalancerToSubnets" | "DetachLoadBalancerFromSubnets" => {
+                Self::Creation
+            }
+            _ if action.starts_with("Describe") => Self::Read,
+            _ if action.starts_with("Register") || action.starts_with("Deregister") => Self::Registration,
+            _ => Self::Write,
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Bucket {
+    size: f64,
+    refill: f64,
+    /// Below zero, calls are waiting.
+    tokens: f64,
+    counted: Instant,
+    binds_until: Instant,
+}
+
+impl Bucket {
+    fn count(&mut self, now: Instant) -> f64 {
+        self.tokens = self.size.min(self.tokens + (now - self.counted).as_secs_f64() * self.refill);
+        self.counted = now;
+        self.tokens
+    }
+
+    /// Takes a token, and tells how long until it is there.
+    fn take(&mut self, now: Instant) -> Duration {
+        let left = self.count(now) - 1.0;
+        self.tokens = if now < self.binds_until { left } else { left.max(0.0) };
+        Duration::from_secs_f64((-self.tokens / self.refill).max(0.0))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ElbPacing(Arc<Mutex<[Bucket; 5]>>);
+
+impl Default for ElbPacing {
+    fn default() -> Self {
+        let now = Instant::now();
+        let full = |(size, refill): (f64, f64)| Bucket {
+            size,
+            refill: refill * OUR_SHARE,
+            tokens: size,
+            counted: now,
+            binds_until: now,
+        };
+        Self(Arc::new(Mutex::new(DEFAULTS.map(full))))
+    }
+}
+
+impl ElbPacing {
+    pub async fn wait(&self, action: &str) {
+        for category in [Category::of(action), Category::Common] {
+            let pause = self.take(category, Instant::now());
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+        }
+    }
+
+    fn take(&self, category: Category, now: Instant) -> Duration {
+        self.0.lock()[category as usize].take(now)
+    }
+
+    /// AWS does not say which of the two buckets was empty, so we take it to be the emptier by our count.
+    fn note_throttling(&self, action: &str, now: Instant) {
+        let (mut buckets, own, common) = (self.0.lock(), Category::of(action) as usize, Category::Common as usize);
+        let emptier = if buckets[own].count(now) <= buckets[common].count(now) { own } else { common };
+        buckets[emptier].tokens = buckets[emptier].tokens.min(0.0);
+        for bucket in [own, common] {
+            buckets[bucket].binds_until = now + BINDING;
+        }
+    }
+}
+
+/// Sees the throttled attempts that the SDK's retries hide from its caller.
+impl Intercept for ElbPacing {
+    fn name(&self) -> &'static str {
+        "ElbPacing"
+    }
+
+    fn read_after_deserialization(
+        &self,
+        context: &AfterDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        bag: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let body = context.response().body().bytes().filter(|_| !context.response().status().is_success());
+        let is_throttled = body.is_some_and(|body| String::from_utf8_lossy(body).contains("<Code>Throttling"));
+        if let Some(call) = bag.load::<Metadata>().filter(|_| is_throttled) {
+            self.note_throttling(call.name(), Instant::now());
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_category_is_paced_only_for_a_while_after_it_was_throttled() {
+        let (pacing, start) = (ElbPacing::default(), Instant::now());
+        let pauses = |category, at| [(); 3].map(|()| pacing.take(category, at).as_secs());
+        (0..10).for_each(|_| assert_eq!(pauses(Category::Creation, start), [0; 3]));
+
+        pacing.note_throttling("CreateLoadBalancer", start);
+        assert_eq!(pauses(Category::Creation, start), [5, 10, 15]);
+        assert_eq!(pauses(Category::Registration, start), [0; 3]);
+        assert_eq!(pacing.take(Category::Common, start), Duration::ZERO);
+
+        (0..10).for_each(|_| assert_eq!(pauses(Category::Creation, start + BINDING), [0; 3]));
+    }
+
+    #[test]
+    fn an_empty_common_bucket_costs_no_creations() {
+        let (pacing, start) = (ElbPacing::default(), Instant::now());
+        (0..40).for_each(|_| assert_eq!(pacing.take(Category::Common, start), Duration::ZERO));
+        pacing.note_throttling("CreateLoadBalancer", start);
+        assert_eq!(pacing.take(Category::Creation, start), Duration::ZERO);
+        assert_eq!(pacing.take(Category::Common, start).as_millis(), 105);
+    }
+}
