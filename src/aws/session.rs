@@ -2,6 +2,7 @@
 
 mod credentials;
 mod endpoint;
+mod expiry;
 mod http;
 mod identity;
 mod metadata;
@@ -86,7 +87,7 @@ pub async fn open(config: &CloudConfig, policy: &Policy, fence: &Fence) -> anyho
     macro_rules! client {
         ($sdk:ident, $service:expr) => {{
             let mut builder = $sdk::config::Builder::from(&sdk);
-            builder = builder.interceptor(super::metering::CountFailedResponses);
+            builder = builder.interceptor(super::metering::CountFailedResponses).interceptor(expiry::RenewWhenExpired);
             if let Some(entry) = overrides.iter().find(|entry| entry.service == $service) {
                 builder.set_endpoint_resolver(Some(endpoint::resolver(entry)));
             }
