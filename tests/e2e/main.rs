@@ -13,6 +13,7 @@ mod cluster_tags;
 mod crashes;
 mod election;
 mod fargate;
+mod faults;
 mod health;
 mod health_taints;
 mod https;
