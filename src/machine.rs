@@ -160,4 +160,30 @@ mod tests {
             assert_eq!(ProviderId::parse(text), Err(ProviderIdError::Malformed(text.into())));
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_text_names_a_machine_that_is_in_it_or_is_refused_in_one_line(
+            text in "(aws://|/|/i-|fargate-|ip-|us-west-2a|10[.-]0[.-]1[.-]2|[-.?#:a-z0-9]|(?s:.)){0,10}",
+        ) {
+            match ProviderId::parse(&text) {
+                Ok(id) => {
+                    assert!(id.zone.is_some() || !id.is_outside("us-west-2"));
+                    if let Some(instance) = id.machine.instance() {
+                        assert!(text.contains(instance.as_str()) && !instance.as_str().contains('/'));
+                        assert!(!instance.is_well_formed() || instance.as_str().is_ascii());
+                    }
+                }
+                Err(error) => assert!(!error.to_string().contains(char::is_control)),
+            }
+        }
+
+        #[test]
+        fn the_id_that_we_write_reads_back(zone in "[a-z0-9-]{1,20}", instance in "i-[0-9a-f]{8,17}") {
+            let instance = InstanceId::parse(&instance).unwrap();
+            let text = canonical_provider_id(&zone, &instance);
+            let id = ProviderId::parse(&text).unwrap();
+            assert_eq!((id.zone, id.machine.instance()), (Some(&*zone), Some(instance)));
+        }
+    }
 }

@@ -194,4 +194,14 @@ mod tests {
     fn an_instance_without_addresses_leaves_the_node_as_it_is() {
         assert_eq!(addresses(&Instance::example("i-1"), &[V4], None).unwrap(), "old host");
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_text_gives_one_or_two_node_ips_or_is_refused_in_one_line(text in "(10\\.0\\.0\\.1|::1|,|(?s:.)){0,5}") {
+            match parse_node_ips(&text) {
+                Ok(ips) => assert!(ips.len() <= 2 && ips.len() == text.split(',').count()),
+                Err(error) => assert!(!error.to_string().contains(char::is_control)),
+            }
+        }
+    }
 }

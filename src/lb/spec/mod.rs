@@ -5,6 +5,8 @@ mod classic;
 mod extended;
 mod ignored;
 mod network;
+#[cfg(test)]
+mod properties;
 mod settle;
 mod tags;
 #[cfg(test)]
