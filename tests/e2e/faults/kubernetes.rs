@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use aws_sim::{Api, Call, Fault, FaultHandle};
 use serde_json::{Value, json};
 use testbed::signals::{SIGCONT, SIGSTOP};
-use testbed::{Fate, Passing, upstream_rules};
+use testbed::{Fate, Pass, Passing, upstream_rules};
 
 use super::run::{Run, for_each_provider};
 use crate::election::standby;
@@ -115,6 +115,14 @@ async fn the_leader_freezes_at_work_and_thaws_when_another_has_finished() {
             heirs += 1;
             let heir = standby(replica(&run.stage, heirs)).await;
             let held = play_into_the_work(&mut run).await;
+            // The fence cannot recall a request that its connection already has, so none may be on its way.
+            let writes = || run.stage.proxy.requests().iter().filter(|request| request.is_work()).count();
+            let rests = async || {
+                let before = writes();
+                run.controller.passes(Pass::Route, 2).await;
+                writes() == before
+            };
+            bed.eventually("only the held writes are left", rests).await;
             let frozen = std::mem::replace(&mut run.controller, heir);
             frozen.signal(SIGSTOP);
             held.clear();
@@ -128,7 +136,8 @@ async fn the_leader_freezes_at_work_and_thaws_when_another_has_finished() {
             run.ends_as_calm().await;
             let is_heirs = |call: &Call| call.caller.access_key == format!("replica{heirs}");
             assert!(bed.aws.calls_since(calls).iter().all(is_heirs), "{}", bed.report());
-            assert!(!run.stage.proxy.requests()[requests..].iter().any(Passing::is_work), "{}", bed.report());
+            let late = Vec::from_iter(run.stage.proxy.requests().into_iter().skip(requests).filter(Passing::is_work));
+            assert!(late.is_empty(), "{late:?}\n{}", bed.report());
         }
     })
     .await;
