@@ -1,7 +1,7 @@
 //! Reads what a plan needs, and no more. It writes nothing.
 
-mod locate;
 mod backend_group;
+mod locate;
 mod network;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -129,7 +129,8 @@ impl Account {
         let mut seen = if identity.is_located {
             self.read_located(identity).await?
         } else {
-            let (classic, network) = tokio::try_join!(self.aws.classic(&identity.name), self.aws.network(&identity.name))?;
+            let (classic, network) =
+                tokio::try_join!(self.aws.classic(&identity.name), self.aws.network(&identity.name))?;
             Seen { classic, network, ..Seen::default() }
         };
         if let Some(network) = seen.network.as_mut().filter(|_| identity.is_located) {

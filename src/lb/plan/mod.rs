@@ -2,10 +2,10 @@
 //!
 //! Steps are ordered so that the process may die after any one: whatever is left to do can be found again from AWS.
 
+mod applied;
 mod backend_group;
 #[cfg(test)]
 mod backend_group_tests;
-mod applied;
 mod classic;
 mod client_rules;
 mod deletion;

@@ -69,13 +69,6 @@ impl Sim {
         world.accounts.push(account);
     }
 
-    /// As [`Sim::edit`], for any account.
-    pub fn edit_account<T>(&self, id: &str, change: impl FnOnce(&mut Account) -> T) -> T {
-        let mut world = self.world.lock();
-        let position = world.position_of(id).expect("a known account");
-        world.edit(position, change)
-    }
-
     /// See [`Account::launch`].
     pub fn launch(&self, launch: Launch) -> Instance {
         self.edit(|aws| aws.launch(launch))

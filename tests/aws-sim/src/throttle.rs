@@ -67,7 +67,10 @@ impl Buckets {
 fn is_unbounded(call: &Call) -> bool {
     let listings = ["Instances", "InstanceStatus", "NetworkInterfaces", "SecurityGroups", "SpotInstanceRequests"];
     call.action.strip_prefix("Describe").is_some_and(|listed| listings.contains(&listed))
-        && call.params.keys().all(|name| matches!(name.as_str(), "IncludeManagedResources" | "IncludeAllInstances" | "DryRun"))
+        && call
+            .params
+            .keys()
+            .all(|name| matches!(name.as_str(), "IncludeManagedResources" | "IncludeAllInstances" | "DryRun"))
 }
 
 fn ec2_bucket(action: &str) -> (&str, u32, f64) {

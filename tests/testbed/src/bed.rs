@@ -151,11 +151,6 @@ impl Bed {
         &self.plane.url
     }
 
-    /// The PEM file by which to trust the API server.
-    pub fn api_server_certificate(&self) -> PathBuf {
-        self.plane.certificate_path()
-    }
-
     /// May do anything, and is left out of [`Bed::kube_requests`].
     pub fn admin_identity(&self) -> &Identity {
         &self.plane.admin
