@@ -67,10 +67,9 @@ impl Trap {
     ) -> bool {
         let has_landed = || self.chosen.hits() > 0 || stage.proxy.withheld() > self.withheld_before;
         let activity = || {
-            (
-                self.state.lock().unwrap().writes,
-                stage.bed.aws.calls().iter().filter(|it| it.api != aws_sim::Api::Ec2).count(),
-            )
+            // Never both locks at once: the simulator takes ours while it holds its own.
+            let calls = stage.bed.aws.calls().iter().filter(|it| it.api != aws_sim::Api::Ec2).count();
+            (calls, self.state.lock().unwrap().writes)
         };
         let outcome = async || {
             if !has_landed() {
