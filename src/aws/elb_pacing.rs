@@ -1,7 +1,8 @@
 //! Keeps to the token buckets of one ELB API, once AWS has shown that they bind.
 //!
 //! Unlike EC2's, a bucket serves a whole category of actions, and every call draws on a common one too. We count our
-//! calls against the default sizes, but wait only after AWS has throttled one, so raised limits are used in full.
+//! calls against the default sizes, but keep to them only after AWS has throttled one, so raised limits are used in
+//! full. Until then, calls beyond the count begin one by one, so that a limit that is not raised costs one refusal.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,10 @@ use tokio::time::Instant;
 const OUR_SHARE: f64 = 0.95;
 /// After this long without throttling, we try again whether the limit is higher.
 const BINDING: Duration = Duration::from_secs(300);
+
+/// Time for the first call beyond the count to be answered. Each gap is shorter, and together they last a second.
+const FIRST_TRIAL_GAP: Duration = Duration::from_millis(250);
+const TRIAL_GAP_STEP: Duration = Duration::from_millis(35);
 
 #[derive(Clone, Copy)]
 enum Category {
@@ -53,6 +58,15 @@ struct Bucket {
     tokens: f64,
     counted: Instant,
     binds_until: Instant,
+    next_trial: Instant,
+    trial_gap: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+enum Turn {
+    After(Duration),
+    /// By then AWS may have answered an earlier call.
+    AskAgainIn(Duration),
 }
 
 impl Bucket {
@@ -62,11 +76,18 @@ impl Bucket {
         self.tokens
     }
 
-    /// Takes a token, and tells how long until it is there.
-    fn take(&mut self, now: Instant) -> Duration {
+    fn take(&mut self, now: Instant) -> Turn {
         let left = self.count(now) - 1.0;
-        self.tokens = if now < self.binds_until { left } else { left.max(0.0) };
-        Duration::from_secs_f64((-self.tokens / self.refill).max(0.0))
+        if left >= 0.0 || now < self.binds_until {
+            self.tokens = left;
+            return Turn::After(Duration::from_secs_f64((-left / self.refill).max(0.0)));
+        }
+        if now < self.next_trial {
+            return Turn::AskAgainIn(self.next_trial - now);
+        }
+        (self.tokens, self.next_trial) = (0.0, now + self.trial_gap);
+        self.trial_gap = self.trial_gap.saturating_sub(TRIAL_GAP_STEP);
+        Turn::After(Duration::ZERO)
     }
 }
 
@@ -82,6 +103,8 @@ impl Default for ElbPacing {
             tokens: size,
             counted: now,
             binds_until: now,
+            next_trial: now,
+            trial_gap: FIRST_TRIAL_GAP,
         };
         Self(Arc::new(Mutex::new(DEFAULTS.map(full))))
     }
@@ -90,14 +113,17 @@ impl Default for ElbPacing {
 impl ElbPacing {
     pub async fn wait(&self, action: &str) {
         for category in [Category::of(action), Category::Common] {
-            let pause = self.take(category, Instant::now());
-            if !pause.is_zero() {
-                tokio::time::sleep(pause).await;
+            loop {
+                match self.take(category, Instant::now()) {
+                    Turn::After(Duration::ZERO) => break,
+                    Turn::After(pause) => break tokio::time::sleep(pause).await,
+                    Turn::AskAgainIn(pause) => tokio::time::sleep(pause).await,
+                }
             }
         }
     }
 
-    fn take(&self, category: Category, now: Instant) -> Duration {
+    fn take(&self, category: Category, now: Instant) -> Turn {
         self.0.lock()[category as usize].take(now)
     }
 
@@ -107,7 +133,7 @@ impl ElbPacing {
         let emptier = if buckets[own].count(now) <= buckets[common].count(now) { own } else { common };
         buckets[emptier].tokens = buckets[emptier].tokens.min(0.0);
         for bucket in [own, common] {
-            buckets[bucket].binds_until = now + BINDING;
+            (buckets[bucket].binds_until, buckets[bucket].trial_gap) = (now + BINDING, FIRST_TRIAL_GAP);
         }
     }
 }
@@ -137,26 +163,47 @@ impl Intercept for ElbPacing {
 mod tests {
     use super::*;
 
+    const AT_ONCE: Turn = Turn::After(Duration::ZERO);
+
+    /// How long after `start` the last of `calls` may begin, if each asks when the one before has begun.
+    fn time_for(pacing: &ElbPacing, category: Category, calls: usize, start: Instant) -> Duration {
+        let (mut now, mut begun) = (start, 0);
+        while begun < calls {
+            let turn = pacing.take(category, now);
+            begun += usize::from(matches!(turn, Turn::After(_)));
+            let (Turn::After(pause) | Turn::AskAgainIn(pause)) = turn;
+            now += pause;
+        }
+        now - start
+    }
+
+    #[test]
+    fn a_raised_limit_costs_a_second_once() {
+        let (pacing, start) = (ElbPacing::default(), Instant::now());
+        assert_eq!(time_for(&pacing, Category::Creation, 11, start), Duration::ZERO);
+        assert_eq!(pacing.take(Category::Creation, start), Turn::AskAgainIn(FIRST_TRIAL_GAP));
+        assert_eq!(time_for(&pacing, Category::Creation, 1000, start).as_secs_f32().round(), 1.0);
+        assert_eq!(time_for(&pacing, Category::Creation, 1000, start + BINDING), Duration::ZERO);
+    }
+
     #[test]
     fn a_category_is_paced_only_for_a_while_after_it_was_throttled() {
         let (pacing, start) = (ElbPacing::default(), Instant::now());
-        let pauses = |category, at| [(); 3].map(|()| pacing.take(category, at).as_secs());
-        (0..10).for_each(|_| assert_eq!(pauses(Category::Creation, start), [0; 3]));
-
+        time_for(&pacing, Category::Creation, 11, start);
         pacing.note_throttling("CreateLoadBalancer", start);
-        assert_eq!(pauses(Category::Creation, start), [5, 10, 15]);
-        assert_eq!(pauses(Category::Registration, start), [0; 3]);
-        assert_eq!(pacing.take(Category::Common, start), Duration::ZERO);
+        assert_eq!(time_for(&pacing, Category::Creation, 3, start).as_secs(), 15);
+        assert_eq!(pacing.take(Category::Registration, start), AT_ONCE);
+        assert_eq!(pacing.take(Category::Common, start), AT_ONCE);
 
-        (0..10).for_each(|_| assert_eq!(pauses(Category::Creation, start + BINDING), [0; 3]));
+        assert_eq!(time_for(&pacing, Category::Creation, 30, start + BINDING).as_secs(), 0);
     }
 
     #[test]
     fn an_empty_common_bucket_costs_no_creations() {
         let (pacing, start) = (ElbPacing::default(), Instant::now());
-        (0..40).for_each(|_| assert_eq!(pacing.take(Category::Common, start), Duration::ZERO));
+        assert_eq!(time_for(&pacing, Category::Common, 40, start), Duration::ZERO);
         pacing.note_throttling("CreateLoadBalancer", start);
-        assert_eq!(pacing.take(Category::Creation, start), Duration::ZERO);
-        assert_eq!(pacing.take(Category::Common, start).as_millis(), 105);
+        assert_eq!(pacing.take(Category::Creation, start), AT_ONCE);
+        assert_eq!(time_for(&pacing, Category::Common, 1, start).as_millis(), 105);
     }
 }
