@@ -5,8 +5,8 @@ mod elb;
 mod elb_pacing;
 mod elbv2;
 mod error;
-
 mod filter;
+mod gathering;
 mod health;
 pub mod iam;
 mod instances;
@@ -26,11 +26,12 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
+pub use self::balancers::Odds;
 pub use self::elb::{DESCRIBE_TAGS, SET_CERTIFICATE};
 use self::elb_pacing::ElbPacing;
 pub use self::elbv2::DESCRIBE_TARGET_GROUPS;
 pub use self::error::{AwsError, ErrorKind};
-
+use self::gathering::Gathering;
 pub use self::health::{
     Check, InstanceStatus, SPOT_REQUESTS_PER_PAGE, STATUSES_PER_CALL, ScheduledEvent, SpotRequest, Statuses,
 };
@@ -39,9 +40,14 @@ pub use self::interfaces::FargateInterface;
 pub use self::route_tables::{Route, RouteTable, Target};
 pub use self::topology::TOPOLOGIES_PER_CALL;
 pub use self::zones::Zone;
+use crate::cluster::Tags;
+use crate::lb::group::Group;
+use crate::lb::network::TargetGroup;
 
 /// Far above any real listing. Tokens that go round in a circle would otherwise stall a controller for ever.
 const MOST_PAGES: usize = 2000;
+/// With the pauses that throttling brings, these take over a second.
+const THROTTLED_REPEATS: usize = 3;
 
 #[derive(Clone)]
 pub struct Aws {
@@ -52,6 +58,19 @@ pub struct Aws {
     elb_pacing: ElbPacing,
     elbv2_pacing: ElbPacing,
     zones: Arc<zones::ZoneCache>,
+    gatherings: Arc<Gatherings>,
+}
+
+/// The reads that Services can share.
+#[derive(Default)]
+struct Gatherings {
+    classics: Gathering<aws_sdk_elasticloadbalancing::types::LoadBalancerDescription>,
+    classic_tags: Gathering<(String, Tags)>,
+    networks: Gathering<aws_sdk_elasticloadbalancingv2::types::LoadBalancer>,
+    network_tags: Gathering<(String, Tags)>,
+    target_groups: Gathering<TargetGroup>,
+    groups_by_id: Gathering<Group>,
+    groups_admitting: Gathering<Group>,
 }
 
 impl Aws {
@@ -71,6 +90,7 @@ impl Aws {
             elb_pacing,
             elbv2_pacing,
             zones: Arc::default(),
+            gatherings: Arc::default(),
         }
     }
 
@@ -126,6 +146,17 @@ fn metered<T, E: ProvideErrorMetadata + std::error::Error + 'static>(
     }
 }
 
+/// For a read whose bucket is so small that the SDK's own retries can all fall before the next token.
+async fn despite_throttling<T, F: Future<Output = Result<T, AwsError>>>(read: impl Fn() -> F) -> Result<T, AwsError> {
+    for _ in 0..THROTTLED_REPEATS {
+        match read().await {
+            Err(error) if error.is_throttled() => {}
+            result => return result,
+        }
+    }
+    read().await
+}
+
 /// Follows a listing to its end. A page may be short or empty; only a missing token ends it.
 ///
 /// `fetch` takes the token and gives a page's items with the next token.
@@ -150,7 +181,7 @@ fn present(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 
-fn ec2_tags(tags: Option<Vec<aws_sdk_ec2::types::Tag>>) -> crate::cluster::Tags {
+fn ec2_tags(tags: Option<Vec<aws_sdk_ec2::types::Tag>>) -> Tags {
     tags.into_iter().flatten().filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect()
 }
 

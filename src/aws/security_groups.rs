@@ -12,12 +12,15 @@ const PAGE_SIZE: i32 = 1000;
 impl Aws {
     /// Those of `ids` that exist.
     pub async fn groups_by_id(&self, ids: &[&str]) -> Result<Vec<Group>, AwsError> {
-        self.filter_groups("group-id", ids, None).await
+        let ask = |ids: Vec<String>| async move { self.filter_groups("group-id", &ids, None).await };
+        self.gatherings.groups_by_id.read(ids, ask, |group, id| group.id == id).await
     }
 
     /// The groups that have a rule with one of `sources` as its source.
     pub async fn groups_admitting(&self, sources: &[&str]) -> Result<Vec<Group>, AwsError> {
-        self.filter_groups("ip-permission.group-id", sources, None).await
+        let ask = |ids: Vec<String>| async move { self.filter_groups("ip-permission.group-id", &ids, None).await };
+        let admits = |group: &Group, id: &str| group.rules.keys().any(|rule| rule.comes_from(&GroupRef::Id(id.into())));
+        self.gatherings.groups_admitting.read(sources, ask, admits).await
     }
 
     pub async fn groups_by_name(&self, vpc: &str, names: &[&str]) -> Result<Vec<Group>, AwsError> {
@@ -84,10 +87,10 @@ impl Aws {
     async fn filter_groups(
         &self,
         by: &str,
-        values: &[&str],
+        values: &[impl AsRef<str>],
         also: Option<sdk::Filter>,
     ) -> Result<Vec<Group>, AwsError> {
-        let values = Vec::from_iter(values.iter().filter(|value| filter::fits(value)));
+        let values = Vec::from_iter(values.iter().map(AsRef::as_ref).filter(|value| filter::fits(value)));
         let mut groups = Vec::new();
         for batch in values.chunks(filter::VALUES_PER_FILTER) {
             let filters = [filter::exact(by, batch)].into_iter().chain(also.clone()).collect();

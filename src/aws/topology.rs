@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Aws, AwsError, all_pages};
+use super::{Aws, AwsError, all_pages, despite_throttling};
 use crate::machine::InstanceId;
 
 pub const TOPOLOGIES_PER_CALL: usize = 100;
@@ -13,7 +13,8 @@ impl Aws {
         let named = ids.iter().map(ToString::to_string).collect();
         let request = self.ec2.describe_instance_topology().set_instance_ids(Some(named));
         let entries = all_pages(|token| {
-            let page = self.call("DescribeInstanceTopology", request.clone().set_next_token(token).send());
+            let request = request.clone().set_next_token(token);
+            let page = despite_throttling(move || self.call("DescribeInstanceTopology", request.clone().send()));
             async { page.await.map(|page| (page.instances.unwrap_or_default(), page.next_token)) }
         });
         let layers = entries.await?.into_iter().filter_map(|entry| {

@@ -68,6 +68,9 @@ impl Account {
                 }),
                 Step::Listener { listener, step } => self.aws.change_listener(listener, step).await,
                 Step::Targets { group, step } => {
+                    if let (Some(arn), TargetStep::Delete) = (&group.arn, step) {
+                        self.fixed_checks.lock().remove(arn);
+                    }
                     let made = self.aws.change_targets(&self.policy.cluster.vpc, group, step).await;
                     made.map(|arn| created.extend(arn.map(|arn| (group.name.clone(), arn))))
                 }

@@ -4,30 +4,20 @@ use std::collections::BTreeMap;
 
 use aws_sdk_elasticloadbalancing::types as sdk;
 
-use crate::aws::{Aws, AwsError, present};
+use crate::aws::{Aws, AwsError, Odds, present};
 use crate::cluster::Tags;
 use crate::lb::classic::{Attributes, Classic, HealthCheck, Listener, Protocol};
 use crate::machine::InstanceId;
 
 pub const DESCRIBE_TAGS: &str = "DescribeTags";
-pub const DESCRIBE: &str = "DescribeLoadBalancers";
-pub const NOT_FOUND: &str = "LoadBalancerNotFound";
 /// The most that either API takes of names or ARNs, and gives in a page.
-pub const NAMED_PER_CALL: usize = 20;
+const NAMED_PER_CALL: usize = 20;
 pub const PAGE_SIZE: i32 = 400;
 
 impl Aws {
     /// `None` only when AWS says that there is none.
-    pub async fn classic(&self, name: &str) -> Result<Option<Classic>, AwsError> {
-        match self.elb_pacing.call(DESCRIBE, self.elb.describe_load_balancers().load_balancer_names(name).send()).await
-        {
-            Ok(answer) => match answer.load_balancer_descriptions.into_iter().flatten().next().and_then(classic) {
-                None => Err(AwsError::incomplete(DESCRIBE, format!("the answer does not describe {name} fully"))),
-                found => Ok(found),
-            },
-            Err(error) if error.is(NOT_FOUND) => Ok(None),
-            Err(error) => Err(error),
-        }
+    pub async fn classic(&self, name: &str, odds: Odds) -> Result<Option<Classic>, AwsError> {
+        self.describe_classic(name, odds, classic).await
     }
 
     pub async fn classic_attributes(&self, name: &str) -> Result<Attributes, AwsError> {
@@ -44,17 +34,34 @@ impl Aws {
         &self,
         names: &[String],
     ) -> Result<BTreeMap<String, Tags>, AwsError> {
-        let mut all = BTreeMap::new();
-        for batch in names.chunks(NAMED_PER_CALL) {
-            let request = self.elb.describe_tags().set_load_balancer_names(Some(batch.into()));
-            for it in self.elb_pacing.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten()
-            {
+        let ask = |batch| async {
+            let request = self.elb.describe_tags().set_load_balancer_names(Some(batch));
+            let answer = self.elb_pacing.call(DESCRIBE_TAGS, request.send()).await?;
+            let described = |it: sdk::TagDescription| {
                 let tags = it.tags.into_iter().flatten().map(|tag| (tag.key, tag.value.unwrap_or_default()));
-                all.insert(it.load_balancer_name.unwrap_or_default(), tags.collect());
-            }
-        }
-        Ok(all)
+                (it.load_balancer_name.unwrap_or_default(), tags.collect())
+            };
+            Ok(answer.tag_descriptions.into_iter().flatten().map(described).collect())
+        };
+        let all = self.gatherings.classic_tags.read(
+            names,
+            |all| in_batches(all, ask),
+            |(of, _), name| of.eq_ignore_ascii_case(name),
+        );
+        Ok(all.await?.into_iter().collect())
     }
+}
+
+/// Asks for as many names or ARNs at a time as a call takes.
+pub async fn in_batches<T, F: Future<Output = Result<Vec<T>, AwsError>>>(
+    all: Vec<String>,
+    ask: impl Fn(Vec<String>) -> F,
+) -> Result<Vec<T>, AwsError> {
+    let mut found = Vec::new();
+    for batch in all.chunks(NAMED_PER_CALL) {
+        found.extend(ask(batch.into()).await?);
+    }
+    Ok(found)
 }
 
 pub fn small(number: i32) -> Option<u16> {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_sdk_elasticloadbalancingv2::operation::describe_target_groups::builders::DescribeTargetGroupsFluentBuilder;
 use aws_sdk_elasticloadbalancingv2::types as sdk;
 
-use crate::aws::elb::{DESCRIBE, NAMED_PER_CALL, NOT_FOUND, PAGE_SIZE, small};
-use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, all_pages, present};
+use crate::aws::elb::{PAGE_SIZE, in_batches, small};
+use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, Odds, all_pages, present};
 use crate::cluster::Tags;
 use crate::lb::classic;
 use crate::lb::network::{
@@ -18,14 +18,8 @@ pub const DESCRIBE_TARGET_GROUPS: &str = "DescribeTargetGroups";
 
 impl Aws {
     /// Without its listeners and attributes. `None` only when AWS says that there is none.
-    pub async fn network(&self, name: &str) -> Result<Option<Network>, AwsError> {
-        match self.elbv2_pacing.call(DESCRIBE, self.elbv2.describe_load_balancers().names(name).send()).await {
-            Err(error) if error.is(NOT_FOUND) => Ok(None),
-            answer => {
-                let found = answer?.load_balancers.into_iter().flatten().next().and_then(network);
-                found.map(Some).ok_or_else(|| AwsError::incomplete(DESCRIBE, format!("the answer lacks {name}")))
-            }
-        }
+    pub async fn network(&self, name: &str, odds: Odds) -> Result<Option<Network>, AwsError> {
+        self.describe_network(name, odds, network).await
     }
 
     pub async fn listeners(&self, balancer: &str) -> Result<BTreeMap<u16, Attached>, AwsError> {
@@ -50,17 +44,17 @@ impl Aws {
 
     /// Of any parts of NLBs.
     pub async fn network_tags_by_arn(&self, arns: &[String]) -> Result<BTreeMap<String, Tags>, AwsError> {
-        let mut all = BTreeMap::new();
-        for batch in arns.chunks(NAMED_PER_CALL) {
-            let request = self.elbv2.describe_tags().set_resource_arns(Some(batch.into()));
-            for it in
-                self.elbv2_pacing.call(DESCRIBE_TAGS, request.send()).await?.tag_descriptions.into_iter().flatten()
-            {
+        let ask = |batch| async {
+            let request = self.elbv2.describe_tags().set_resource_arns(Some(batch));
+            let answer = self.elbv2_pacing.call(DESCRIBE_TAGS, request.send()).await?;
+            let described = |it: sdk::TagDescription| {
                 let tags = it.tags.into_iter().flatten().filter_map(|tag| pair(tag.key, tag.value));
-                all.insert(it.resource_arn.unwrap_or_default(), tags.collect());
-            }
-        }
-        Ok(all)
+                (it.resource_arn.unwrap_or_default(), tags.collect())
+            };
+            Ok(answer.tag_descriptions.into_iter().flatten().map(described).collect())
+        };
+        let all = self.gatherings.network_tags.read(arns, |all| in_batches(all, ask), |(of, _), arn| of == arn);
+        Ok(all.await?.into_iter().collect())
     }
 
     /// Those that have been added beside the default one.
@@ -87,11 +81,11 @@ impl Aws {
 
     /// All of them or an error, and like the next two without targets and attributes.
     pub async fn target_groups(&self, arns: &[String]) -> Result<Vec<TargetGroup>, AwsError> {
-        let mut groups = Vec::new();
-        for batch in arns.chunks(NAMED_PER_CALL) {
-            let request = self.elbv2.describe_target_groups().set_target_group_arns(Some(batch.into()));
-            groups.extend(self.list_target_groups(request, |_| true).await?);
-        }
+        let ask = |batch| {
+            self.list_target_groups(self.elbv2.describe_target_groups().set_target_group_arns(Some(batch)), |_| true)
+        };
+        let groups =
+            self.gatherings.target_groups.read(arns, |all| in_batches(all, ask), |it, arn| it.arn == arn).await?;
         match arns.iter().find(|arn| groups.iter().all(|group| group.arn != **arn)) {
             Some(arn) => Err(AwsError::incomplete(DESCRIBE_TARGET_GROUPS, format!("the answer lacks {arn}"))),
             None => Ok(groups),

@@ -4,7 +4,7 @@ use aws_sdk_ec2::types as sdk;
 use futures::future::join_all;
 
 use super::{Action, EC2, ELB};
-use crate::aws::{Aws, AwsError, Instance, tags};
+use crate::aws::{Aws, AwsError, Instance, despite_throttling, tags};
 use crate::cluster::{Cluster, Tags};
 
 const WOULD_SUCCEED: &str = "DryRunOperation";
@@ -65,13 +65,13 @@ impl Aws {
     async fn try_read(&self, &Action { service, name, .. }: &Action, specimens: &Specimens<'_>) -> Option<Attempt> {
         macro_rules! ask {
             ($request:expr) => {
-                Ok(self.call(name, $request.send()).await.map(drop))
+                Ok(despite_throttling(|| self.call(name, $request.send())).await.map(drop))
             };
         }
         macro_rules! ask_about {
             ($kind:expr, $request:expr) => {
                 match self.absent_arn($kind, specimens) {
-                    Some(arn) => ask!($request(arn)),
+                    Some(arn) => ask!($request(arn.clone())),
                     None => Err("the account is not known"),
                 }
             };

@@ -37,8 +37,8 @@ pub struct Placements {
 
 impl Default for Placements {
     fn default() -> Self {
-        // EC2's own limit. A throttled call would leave its Nodes without their labels for good.
-        Self { suppressed: Mutex::default(), turn: RateLimit::new(1.0, 1).into() }
+        // Just under EC2's limit of one a second. A throttled call would leave its Nodes without their labels for good.
+        Self { suppressed: Mutex::default(), turn: RateLimit::new(0.9, 1).into() }
     }
 }
 

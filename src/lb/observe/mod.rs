@@ -19,7 +19,7 @@ use super::policy::{Identity, Kind, Policy};
 use super::rights::Rights;
 use super::seen::{Seen, Subnet};
 use super::spec::{Balancer, Spec};
-use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, SET_CERTIFICATE};
+use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, Odds, SET_CERTIFICATE};
 use crate::cluster::Tags;
 use crate::k8s::node::Node;
 
@@ -129,8 +129,10 @@ impl Account {
         let mut seen = if identity.is_located {
             self.read_located(identity).await?
         } else {
-            let (classic, network) =
-                tokio::try_join!(self.aws.classic(&identity.name), self.aws.network(&identity.name))?;
+            let (classic, network) = tokio::try_join!(
+                self.aws.classic(&identity.name, Odds::Unknown),
+                self.aws.network(&identity.name, Odds::Unknown)
+            )?;
             Seen { classic, network, ..Seen::default() }
         };
         if let Some(network) = seen.network.as_mut().filter(|_| identity.is_located) {
@@ -174,13 +176,13 @@ impl Account {
         }
         let mut seen = Seen::default();
         if kind == Kind::Network {
-            seen.network = self.aws.network(&identity.name).await?;
+            seen.network = self.aws.network(&identity.name, Odds::Unknown).await?;
         }
         if seen.network.is_none() {
-            seen.classic = self.aws.classic(&identity.name).await?;
+            seen.classic = self.aws.classic(&identity.name, Odds::Unknown).await?;
         }
         if kind != Kind::Network && seen.classic.is_none() {
-            seen.network = self.aws.network(&identity.name).await?;
+            seen.network = self.aws.network(&identity.name, Odds::Unknown).await?;
         }
         Ok(seen)
     }
