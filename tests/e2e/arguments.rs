@@ -2,11 +2,11 @@
 
 use http::{Method, Request};
 use serde_json::json;
+use testbed::https::{Authority, on_port};
 use testbed::{Bed, Controller, Launch, free_port};
 
 use crate::bed;
-use crate::https::{files, on_port};
-use crate::https_client::Authority;
+use crate::https::files;
 
 const GARDENER_SUITES: &str = "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,\
     TLS_AES_128_GCM_SHA256,TLS_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,\

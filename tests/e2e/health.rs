@@ -3,10 +3,10 @@
 use aws_sim::{Check, Fault, Instance, Policy, ScheduledEvent, SpotRequest};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
+use testbed::https::serve;
 use testbed::{Bed, Launch, NewNode, Node, Pass, ZONES};
 
 use crate::bed;
-use crate::https::serve;
 
 pub const SYSTEM: &str = "EC2SystemImpaired";
 const GUEST: &str = "EC2InstanceImpaired";

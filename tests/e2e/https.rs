@@ -1,32 +1,18 @@
 //! The HTTPS port: its paths, who may read them, its TLS settings and its limits.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use http::Method;
 use rustls::CipherSuite::{self, *};
 use rustls::crypto::aws_lc_rs::kx_group;
 use serde_json::{Value, json};
-use testbed::{Bed, Controller, Identity, Launch, free_port, upstream_rules};
+use testbed::https::{Authority, Client, Pair, on_port, serve};
+use testbed::{Bed, Identity, Launch, free_port, upstream_rules};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::bed;
-use crate::https_client::{Authority, Client, Pair};
 use crate::process::refused;
-
-pub fn on_port(launch: Launch, port: u16) -> Launch {
-    launch.flags(["--bind-address=127.0.0.1".into(), format!("--secure-port={port}")])
-}
-
-/// Starts a controller, and gives a client that trusts its self-signed certificate.
-pub async fn serve(bed: &Bed, launch: Launch) -> (Controller, Client) {
-    let (port, folder) = (free_port(), bed.write_file("certificates", "").with_extension("d"));
-    let controller = on_port(launch, port).flag(format!("--cert-dir={}", folder.display())).start().await;
-    let key = fs::metadata(folder.join("cloud-controller-manager.key")).unwrap();
-    assert_eq!(key.permissions().mode() & 0o777, 0o600);
-    (controller, Client::new(port, fs::read_to_string(folder.join("cloud-controller-manager.crt")).unwrap()))
-}
 
 pub fn delegating(bed: &Bed, identity: &Identity) -> Launch {
     let file = bed.kubeconfig(identity);

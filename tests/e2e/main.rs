@@ -17,7 +17,6 @@ mod faults;
 mod health;
 mod health_taints;
 mod https;
-mod https_client;
 mod in_tree;
 mod leaks;
 mod lifecycle;

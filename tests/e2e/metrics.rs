@@ -1,10 +1,10 @@
 //! The series that dashboards made for upstream read.
 
 use aws_sim::Fault;
+use testbed::https::serve;
 use testbed::{NewNode, NewService};
 
 use crate::bed;
-use crate::https::serve;
 use crate::nodes::UNKNOWN_INSTANCE;
 use crate::routes::routing;
 

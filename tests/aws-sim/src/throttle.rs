@@ -31,13 +31,7 @@ pub(crate) struct Buckets(BTreeMap<(usize, Api, String), Bucket>);
 impl Buckets {
     /// Takes a token from each bucket that the call draws on, or from none.
     pub fn take(&mut self, account: usize, call: &Call) -> bool {
-        let (api, action) = (call.api, call.action.as_str());
-        let unbounded = format!("{action}{UNBOUNDED}");
-        let actions = match api {
-            Api::Ec2 if is_unbounded(call) => &[action, &unbounded][..],
-            Api::Ec2 => &[action],
-            _ => &[action, WHOLE_API],
-        };
+        let (api, actions) = (call.api, drawn_on(call));
         let granted = actions.iter().all(|action| self.bucket(account, api, action).tokens >= 1.0);
         if granted {
             actions.iter().for_each(|action| self.bucket(account, api, action).tokens -= 1.0);
@@ -54,7 +48,7 @@ impl Buckets {
     }
 
     fn bucket(&mut self, account: usize, api: Api, action: &str) -> &mut Bucket {
-        let (name, size, refill) = if api == Api::Ec2 { ec2_bucket(action) } else { elb_bucket(action) };
+        let (name, size, refill) = default_bucket(api, action);
         let bucket = self.0.entry((account, api, name.into())).or_insert_with(|| Bucket::full(size, refill));
         let now = Instant::now();
         bucket.tokens =
@@ -62,6 +56,31 @@ impl Buckets {
         bucket.counted = now;
         bucket
     }
+}
+
+impl Call {
+    /// The name and the default refill per second of each bucket that it draws on.
+    pub fn buckets(&self) -> Vec<(String, f64)> {
+        let describe = |action: &String| {
+            let (name, _, refill) = default_bucket(self.api, action);
+            (format!("{:?}:{name}", self.api), refill)
+        };
+        drawn_on(self).iter().map(describe).collect()
+    }
+}
+
+fn drawn_on(call: &Call) -> Vec<String> {
+    let action = call.action.clone();
+    match call.api {
+        Api::Ec2 if is_unbounded(call) => vec![format!("{action}{UNBOUNDED}"), action],
+        Api::Ec2 => vec![action],
+        Api::Elb | Api::ElbV2 => vec![action, WHOLE_API.into()],
+        Api::Sts | Api::Imds => Vec::new(),
+    }
+}
+
+fn default_bucket(api: Api, action: &str) -> (&str, u32, f64) {
+    if api == Api::Ec2 { ec2_bucket(action) } else { elb_bucket(action) }
 }
 
 fn is_unbounded(call: &Call) -> bool {

@@ -68,7 +68,8 @@ impl Trap {
         let has_landed = || self.chosen.hits() > 0 || stage.proxy.withheld() > self.withheld_before;
         let activity = || {
             // Never both locks at once: the simulator takes ours while it holds its own.
-            let calls = stage.bed.aws.calls().iter().filter(|it| it.api != aws_sim::Api::Ec2).count();
+            let is_for_services = |it: &&Call| it.api != aws_sim::Api::Ec2 || it.action == "DescribeSecurityGroups";
+            let calls = stage.bed.aws.calls().iter().filter(is_for_services).count();
             (calls, self.state.lock().unwrap().writes)
         };
         let outcome = async || {

@@ -1,7 +1,8 @@
 //! A certificate authority and a bare HTTPS client, for trying the controller's port.
 
-use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
+use std::{fs, io};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
@@ -12,6 +13,21 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+
+use crate::{Bed, Controller, Launch, free_port};
+
+pub fn on_port(launch: Launch, port: u16) -> Launch {
+    launch.flags(["--bind-address=127.0.0.1".into(), format!("--secure-port={port}")])
+}
+
+/// Starts a controller, and gives a client that trusts its self-signed certificate.
+pub async fn serve(bed: &Bed, launch: Launch) -> (Controller, Client) {
+    let (port, folder) = (free_port(), bed.write_file("certificates", "").with_extension("d"));
+    let controller = on_port(launch, port).flag(format!("--cert-dir={}", folder.display())).start().await;
+    let key = fs::metadata(folder.join("cloud-controller-manager.key")).unwrap();
+    assert_eq!(key.permissions().mode() & 0o777, 0o600);
+    (controller, Client::new(port, fs::read_to_string(folder.join("cloud-controller-manager.crt")).unwrap()))
+}
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 

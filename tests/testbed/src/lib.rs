@@ -19,6 +19,7 @@
 
 mod bed;
 mod controller;
+pub mod https;
 mod k8s;
 mod process;
 pub mod tools;

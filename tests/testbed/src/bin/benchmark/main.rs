@@ -1,9 +1,11 @@
 //! `cargo benchmark`: the controller's time, AWS calls, CPU and memory, with hollow Nodes on a real API server.
 
 mod arrivals;
+mod churn;
 mod hollow;
 mod meter;
 mod nodes;
+mod quiet;
 mod services;
 mod table;
 
@@ -24,14 +26,14 @@ const AWS_LATENCY: Duration = Duration::from_millis(30);
 #[command(bin_name = "cargo benchmark")]
 struct Options {
     /// The parts to run
-    #[arg(default_values = ["nodes", "services"])]
+    #[arg(default_values = ["nodes", "services", "churn", "quiet"])]
     parts: Vec<Part>,
 
     /// Measure this binary rather than build a release
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
 
-    /// The sizes of cluster for the `nodes` part
+    /// The sizes of cluster for the `nodes` part. The `quiet` part takes the largest
     #[arg(long, value_name = "COUNTS", value_delimiter = ',', default_value = "500,5000")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=20_000))]
     nodes: Vec<u16>,
@@ -40,6 +42,11 @@ struct Options {
     #[arg(long, value_name = "COUNT", default_value_t = 100)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
     services: u16,
+
+    /// How many hours' worth of change the `churn` part plays
+    #[arg(long, value_name = "COUNT", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=12))]
+    hours: u16,
 
     /// Whom to measure. The in-tree provider takes part in `services` only
     #[arg(long, value_delimiter = ',', default_value = "aws,aws/v2,in-tree")]
@@ -56,6 +63,10 @@ enum Part {
     Nodes,
     /// Create load balancers, restart, and add Nodes
     Services,
+    /// Replace Nodes and Services, and watch memory and the metric series
+    Churn,
+    /// Leave a large cluster alone, and count writes and calls
+    Quiet,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -84,6 +95,15 @@ impl Provider {
             Self::InTree => bed.in_tree_provider(),
         }
     }
+
+    fn launch_with_routes(self, bed: &Bed) -> Launch {
+        self.launch(bed).flags(["--configure-cloud-routes=true", "--cluster-cidr=100.96.0.0/11"])
+    }
+}
+
+/// One of the 8,192 in the range of [`Provider::launch_with_routes`].
+fn pod_cidr(n: usize) -> String {
+    format!("100.{}.{}.0/24", 96 + n / 256, n % 256)
 }
 
 /// What all measurements share.
@@ -121,11 +141,15 @@ async fn main() -> Result<()> {
     );
 
     let setup = Setup { program, limit: Duration::from_secs(options.limit.into()) };
+    let ours = Vec::from_iter(options.providers.iter().copied().filter(|provider| *provider != Provider::InTree));
+    let largest = options.nodes.iter().copied().max().unwrap_or(1);
     for part in &options.parts {
         let started = Instant::now();
         let section = match part {
-            Part::Nodes => nodes::report(&setup, &options.nodes, &options.providers).await?,
+            Part::Nodes => nodes::report(&setup, &options.nodes, &ours).await?,
             Part::Services => services::report(&setup, options.services.into(), &options.providers).await?,
+            Part::Churn => churn::report(&setup, options.hours.into(), &ours).await?,
+            Part::Quiet => quiet::report(&setup, largest.into(), &ours).await?,
         };
         println!("\n{section}");
         eprintln!("This part took {:.0?}.", started.elapsed());

@@ -41,7 +41,7 @@ pub async fn report(setup: &Setup, sizes: &[u16], providers: &[Provider]) -> Res
     for size in sizes.iter().map(|size| usize::from(*size)) {
         let floor = floor(setup, size).await?;
         rows.push(vec![size.to_string(), "floor".into(), format!("{:.2} s", floor.as_secs_f64())]);
-        for provider in providers.iter().filter(|provider| **provider != Provider::InTree) {
+        for provider in providers {
             let figures = measure(setup, size, *provider, floor).await?;
             rows.push([vec![size.to_string(), provider.name().into()], figures].concat());
         }

@@ -2,6 +2,7 @@
 //!
 //! AWS's buckets set the pace and the controllers mostly wait, so they run side by side, each on a bed of its own.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -57,7 +58,7 @@ pub async fn report(setup: &Setup, services: usize, providers: &[Provider]) -> R
         "## {services} Services, half of them NLBs, on {NODES} Nodes\n\n{}\n{}\n\
          AWS's buckets allow the creations in {} s at best. Raised quotas: {}.\n\
          The time runs until the last Service is published, until a restart's last call to ELB, or until every load \
-         balancer has the new Nodes.\n\
+         balancer that was finished has the new Nodes.\n\
          Calls, throttled ones included, are counted until there is none for {QUIET:?}. CPU and memory cover all steps.",
         table::markdown(&steps, 2),
         table::markdown(&totals, 1),
@@ -83,7 +84,7 @@ struct Contest {
     limit: Duration,
 }
 
-const STEPS: usize = 4;
+const STEPS: usize = 5;
 
 /// One provider's rows of the two tables.
 struct Rows {
@@ -98,6 +99,8 @@ impl Contest {
 
         let step = Step::begin(bed, self.limit);
         let first = self.provider.launch(bed).spawn();
+        step.until(|| published.count() >= self.services / 2 || !first.is_running()).await;
+        let meanwhile = self.join_meanwhile().await;
         let is_done = step.until(|| published.count() == self.services || !first.is_running()).await;
         let time = if is_done { seconds(published.latest_since(step.start)) } else { self.only(published.count()) };
         let create = self.row("Create", &step, |_| time).await;
@@ -124,16 +127,27 @@ impl Contest {
             peak_mib: before.peak_mib.max(after.peak_mib),
         };
         let totals = [self.provider.name().into(), format!("{} of {}", published.count(), self.services)];
-        Ok(Rows { steps: [create, restart, one, many], totals: [totals, usage.cells()].concat() })
+        Ok(Rows { steps: [create, meanwhile, restart, one, many], totals: [totals, usage.cells()].concat() })
     }
 
     async fn join(&self, name: &str, nodes: usize) -> Vec<String> {
         let step = Step::begin(&self.bed, self.limit);
         let instances = hollow::join(&self.bed, nodes, NewNode::initialised).await;
-        let reached = || self.bed.aws.read(|aws| balancers_with(aws, &instances));
+        let reached = || self.bed.aws.read(|aws| balancers_with(aws, &instances).len());
         let is_done = step.until(|| reached() == self.services).await;
         let time = if is_done { seconds(step.start.elapsed()) } else { self.only(reached()) };
         self.row(name, &step, |_| time).await
+    }
+
+    /// Its calls cannot be told from those of the creations.
+    async fn join_meanwhile(&self) -> Vec<String> {
+        let step = Step::begin(&self.bed, self.limit);
+        let finished = self.bed.aws.read(finished_balancers);
+        let instances = hollow::join(&self.bed, 1, NewNode::initialised).await;
+        let reached = || self.bed.aws.read(|aws| balancers_with(aws, &instances).intersection(&finished).count());
+        let is_done = step.until(|| reached() == finished.len()).await;
+        let time = if is_done { seconds(step.start.elapsed()) } else { self.only(reached()) };
+        vec!["1 Node joins halfway".into(), self.provider.name().into(), time]
     }
 
     fn only(&self, reached: usize) -> String {
@@ -168,13 +182,22 @@ fn is_published(service: &Service) -> bool {
 }
 
 /// Each Service has one port, so a target group stands for its NLB.
-fn balancers_with(aws: &Account, instances: &[Instance]) -> usize {
+fn balancers_with(aws: &Account, instances: &[Instance]) -> BTreeSet<String> {
     // The newest is the likeliest to be missing, which ends the look early.
     let has_all = |has: &dyn Fn(&String) -> bool| instances.iter().rev().all(|instance| has(&instance.id));
-    let classic = aws.classic_balancers.values().filter(|it| has_all(&|id| it.instances.contains(id)));
+    let classic = aws.classic_balancers.iter().filter(|(_, it)| has_all(&|id| it.instances.contains(id)));
     let groups = aws.target_groups.values();
     let network = groups.filter(|it| has_all(&|id| it.targets.contains(&Target { id: id.clone(), port: it.port })));
-    classic.count() + network.count()
+    classic.map(|(name, _)| name.clone()).chain(network.map(|it| it.name.clone())).collect()
+}
+
+/// Those that have targets, named as [`balancers_with`] names them.
+fn finished_balancers(aws: &Account) -> BTreeSet<String> {
+    let classic = aws.classic_balancers.iter().filter(|(_, it)| !it.instances.is_empty());
+    let listeners = aws.network_balancers.values().flat_map(|it| it.listeners.values());
+    let groups = listeners.filter_map(|it| aws.target_group_by_arn(&it.target_group_arn));
+    let network = groups.filter(|it| !it.targets.is_empty()).map(|it| it.name.clone());
+    classic.map(|(name, _)| name.clone()).chain(network).collect()
 }
 
 fn seconds(time: Duration) -> String {
