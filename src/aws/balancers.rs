@@ -4,6 +4,7 @@ use aws_sdk_elasticloadbalancing::types as classic;
 use aws_sdk_elasticloadbalancingv2::types as v2;
 
 use super::elb::{PAGE_SIZE, in_batches};
+use super::gathering::Gathering;
 use super::{Aws, AwsError, all_pages, present};
 use crate::cluster::Tags;
 use crate::lb::ownership::Found;
@@ -20,88 +21,101 @@ pub struct Untagged {
     handle: String,
 }
 
-/// Whether a load balancer is thought to exist. Only such names share a call, since one unknown name fails it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Odds {
-    Likely,
-    Unknown,
+/// What the look-up by name needs of each API's description of a load balancer.
+pub(super) trait Described: Clone {
+    /// With no `names`, a page of the region's.
+    async fn page(aws: &Aws, names: Option<Vec<String>>, marker: Option<String>) -> Result<Page<Self>, AwsError>;
+    fn name(&self) -> Option<&str>;
+    fn gathering(aws: &Aws) -> &Gathering<Answer<Self>>;
+}
+
+/// With the marker of the next.
+type Page<D> = (Vec<D>, Option<String>);
+/// A name, and its load balancer unless AWS has shown that there is none.
+pub(super) type Answer<D> = (String, Option<D>);
+
+impl Described for classic::LoadBalancerDescription {
+    async fn page(aws: &Aws, names: Option<Vec<String>>, marker: Option<String>) -> Result<Page<Self>, AwsError> {
+        let request = aws.elb.describe_load_balancers().set_page_size(names.is_none().then_some(PAGE_SIZE));
+        let page =
+            aws.elb_pacing.call(DESCRIBE, request.set_load_balancer_names(names).set_marker(marker).send()).await?;
+        Ok((page.load_balancer_descriptions.unwrap_or_default(), present(page.next_marker)))
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.load_balancer_name()
+    }
+
+    fn gathering(aws: &Aws) -> &Gathering<Answer<Self>> {
+        &aws.gatherings.classics
+    }
+}
+
+impl Described for v2::LoadBalancer {
+    async fn page(aws: &Aws, names: Option<Vec<String>>, marker: Option<String>) -> Result<Page<Self>, AwsError> {
+        let request = aws.elbv2.describe_load_balancers().set_page_size(names.is_none().then_some(PAGE_SIZE));
+        let page = aws.elbv2_pacing.call(DESCRIBE, request.set_names(names).set_marker(marker).send()).await?;
+        Ok((page.load_balancers.unwrap_or_default(), present(page.next_marker)))
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.load_balancer_name()
+    }
+
+    fn gathering(aws: &Aws) -> &Gathering<Answer<Self>> {
+        &aws.gatherings.networks
+    }
 }
 
 impl Aws {
     /// `None` only when AWS says that the API of `kind` has none.
-    pub async fn balancer_named(&self, name: &str, kind: Kind, odds: Odds) -> Result<Option<Untagged>, AwsError> {
-        if kind == Kind::Classic {
-            self.describe_classic(name, odds, of_classic).await
-        } else {
-            self.describe_network(name, odds, of_v2).await
-        }
+    pub async fn balancer_named(&self, name: &str, kind: Kind) -> Result<Option<Untagged>, AwsError> {
+        if kind == Kind::Classic { self.describe(name, of_classic).await } else { self.describe(name, of_v2).await }
     }
 
-    pub(super) async fn describe_classic<T>(
+    pub(super) async fn describe<D: Described, T>(
         &self,
         name: &str,
-        odds: Odds,
-        keep: fn(classic::LoadBalancerDescription) -> Option<T>,
+        keep: fn(D) -> Option<T>,
     ) -> Result<Option<T>, AwsError> {
-        let ask = |names| in_batches(names, |batch| self.list_classics(Some(batch)));
-        let answer = match odds {
-            Odds::Likely => {
-                self.gatherings.classics.read(&[name], ask, |it, name| is_named(it.load_balancer_name(), name)).await
-            }
-            Odds::Unknown => ask(vec![name.into()]).await,
-        };
-        the_one(name, answer.map(|all| all.into_iter().find_map(keep)))
+        let ask = |names| in_batches(names, |batch| self.answers(batch));
+        let answer = D::gathering(self).read(&[name], ask, |(of, _), name| of == name).await?.pop();
+        let incomplete = || AwsError::incomplete(DESCRIBE, format!("the answer does not describe {name} fully"));
+        let (_, described) = answer.ok_or_else(incomplete)?;
+        described.map(|it| keep(it).ok_or_else(incomplete)).transpose()
     }
 
-    pub(super) async fn describe_network<T>(
-        &self,
-        name: &str,
-        odds: Odds,
-        keep: fn(v2::LoadBalancer) -> Option<T>,
-    ) -> Result<Option<T>, AwsError> {
-        let ask = |names| in_batches(names, |batch| self.list_networks(Some(batch)));
-        let answer = match odds {
-            Odds::Likely => {
-                self.gatherings.networks.read(&[name], ask, |it, name| is_named(it.load_balancer_name(), name)).await
-            }
-            Odds::Unknown => ask(vec![name.into()]).await,
+    /// One unknown name fails a call, which does not say which. A listing tells, but only one that fits on a page
+    /// proves an absence, since entries can slip between pages.
+    async fn answers<D: Described>(&self, names: Vec<String>) -> Result<Vec<Answer<D>>, AwsError> {
+        let (described, proves_absence) = match all_pages(|marker| D::page(self, Some(names.clone()), marker)).await {
+            Ok(described) => (described, false),
+            Err(error) if !error.is(NOT_FOUND) => return Err(error),
+            Err(_) if names.len() == 1 => (Vec::new(), true),
+            Err(error) => match D::page(self, None, None).await? {
+                (described, None) => (described, true),
+                _ => return Err(error),
+            },
         };
-        the_one(name, answer.map(|all| all.into_iter().find_map(keep)))
+        let answer = |name: String| {
+            let found = described.iter().find(|it| it.name().is_some_and(|it| it.eq_ignore_ascii_case(&name))).cloned();
+            (found.is_some() || proves_absence).then_some((name, found))
+        };
+        Ok(names.into_iter().filter_map(answer).collect())
     }
 
     /// Lists the region, since neither API has a filter.
     pub async fn balancers_of_vpc(&self, vpc: &str, kind: Kind) -> Result<Vec<Untagged>, AwsError> {
         let is_here = |id: Option<&str>| id.is_none_or(|id| id == vpc);
-        Ok(if kind == Kind::Classic {
-            let all = self.list_classics(None).await?.into_iter();
-            all.filter(|it| is_here(it.vpc_id())).filter_map(of_classic).collect()
-        } else {
-            let all = self.list_networks(None).await?.into_iter();
-            all.filter(|it| is_here(it.vpc_id())).filter_map(of_v2).filter(|it| it.found.kind == kind).collect()
-        })
-    }
-
-    /// Without `names`, all of the region's.
-    async fn list_classics(
-        &self,
-        names: Option<Vec<String>>,
-    ) -> Result<Vec<classic::LoadBalancerDescription>, AwsError> {
-        let request = self.elb.describe_load_balancers().set_page_size(names.is_none().then_some(PAGE_SIZE));
-        let request = request.set_load_balancer_names(names);
         all_pages(|marker| async {
-            let page = self.elb_pacing.call(DESCRIBE, request.clone().set_marker(marker).send()).await?;
-            Ok((page.load_balancer_descriptions.unwrap_or_default(), page.next_marker))
-        })
-        .await
-    }
-
-    /// The same for the second API, whose load balancers are not all NLBs.
-    async fn list_networks(&self, names: Option<Vec<String>>) -> Result<Vec<v2::LoadBalancer>, AwsError> {
-        let request = self.elbv2.describe_load_balancers().set_page_size(names.is_none().then_some(PAGE_SIZE));
-        let request = request.set_names(names);
-        all_pages(|marker| async {
-            let page = self.elbv2_pacing.call(DESCRIBE, request.clone().set_marker(marker).send()).await?;
-            Ok((page.load_balancers.unwrap_or_default(), page.next_marker))
+            if kind == Kind::Classic {
+                let (all, next) = classic::LoadBalancerDescription::page(self, None, marker).await?;
+                Ok((all.into_iter().filter(|it| is_here(it.vpc_id())).filter_map(of_classic).collect(), next))
+            } else {
+                let (all, next) = v2::LoadBalancer::page(self, None, marker).await?;
+                let all = all.into_iter().filter(|it| is_here(it.vpc_id()));
+                Ok((all.filter_map(of_v2).filter(|it| it.found.kind == kind).collect(), next))
+            }
         })
         .await
     }
@@ -115,18 +129,6 @@ impl Aws {
         };
         let tagged = |it: &Untagged| Found { tags: tags.remove(&it.handle).or(Some(Tags::new())), ..it.found.clone() };
         Ok(balancers.iter().map(tagged).collect())
-    }
-}
-
-fn is_named(described: Option<&str>, name: &str) -> bool {
-    described.is_some_and(|described| described.eq_ignore_ascii_case(name))
-}
-
-fn the_one<T>(name: &str, answer: Result<Option<T>, AwsError>) -> Result<Option<T>, AwsError> {
-    match answer {
-        Err(error) if error.is(NOT_FOUND) => Ok(None),
-        Ok(None) => Err(AwsError::incomplete(DESCRIBE, format!("the answer does not describe {name} fully"))),
-        answer => answer,
     }
 }
 

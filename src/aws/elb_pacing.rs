@@ -2,7 +2,7 @@
 //!
 //! Unlike EC2's, a bucket serves a whole category of actions, and every call draws on a common one too. We count our
 //! calls against the default sizes, but keep to them only after AWS has throttled one, so raised limits are used in
-//! full. Until then, calls beyond the count begin one by one, so that a limit that is not raised costs one refusal.
+//! full. Until then, calls beyond the count begin one by one, so that a default limit costs few refusals.
 
 use std::sync::Arc;
 use std::time::Duration;

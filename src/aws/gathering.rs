@@ -4,21 +4,30 @@
 
 use std::collections::BTreeSet;
 use std::future::Future;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::AwsError;
-use crate::rate::RateLimit;
 
-/// A lone reader finds a token and goes at once. In a rush, readers gather while the next is awaited.
-const CALLS_PER_SECOND: f64 = 5.0;
-const BURST: u32 = 3;
+/// A lone reader goes at once. After two have overlapped, calls wait for company for this long.
+const RUSH: Duration = Duration::from_secs(2);
+/// A call that waits begins when no reader has joined for a step, or after the last step.
+const STEP: Duration = Duration::from_millis(200);
+const STEPS: usize = 5;
+/// A reader with as many keys fills a call of ELB, and would only hold others up.
+const MANY_KEYS: usize = 20;
 
-pub struct Gathering<T> {
-    open: Mutex<Arc<Call<T>>>,
-    pace: RateLimit,
+pub struct Gathering<T>(Mutex<State<T>>);
+
+struct State<T> {
+    open: Arc<Call<T>>,
+    /// The call before it, which lives as long as it has readers.
+    last: Weak<Call<T>>,
+    overlapped: Option<Instant>,
 }
 
 struct Call<T> {
@@ -28,7 +37,7 @@ struct Call<T> {
 
 impl<T> Default for Gathering<T> {
     fn default() -> Self {
-        Self { open: Mutex::default(), pace: RateLimit::new(CALLS_PER_SECOND, BURST) }
+        Self(Mutex::new(State { open: Arc::default(), last: Weak::new(), overlapped: None }))
     }
 }
 
@@ -50,10 +59,13 @@ impl<T: Clone> Gathering<T> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
+        if keys.len() >= MANY_KEYS {
+            return ask(keys.into_iter().collect()).await;
+        }
         let call = self.join(&keys);
         // If the reader that makes the call is dropped, another takes over.
         let answer = call.answer.get_or_init(|| async {
-            self.pace.take().await;
+            self.await_company(&call).await;
             self.close(&call);
             let all = call.keys.lock().iter().cloned().collect();
             ask(all).await
@@ -67,15 +79,31 @@ impl<T: Clone> Gathering<T> {
     }
 
     fn join(&self, keys: &BTreeSet<String>) -> Arc<Call<T>> {
-        let open = self.open.lock();
-        open.keys.lock().extend(keys.iter().cloned());
-        open.clone()
+        let mut state = self.0.lock();
+        if state.last.strong_count() > 0 || Arc::strong_count(&state.open) > 1 {
+            state.overlapped = Some(Instant::now());
+        }
+        state.open.keys.lock().extend(keys.iter().cloned());
+        state.open.clone()
+    }
+
+    async fn await_company(&self, call: &Arc<Call<T>>) {
+        if self.0.lock().overlapped.is_none_or(|at| at.elapsed() > RUSH) {
+            return;
+        }
+        for _ in 0..STEPS {
+            let readers = Arc::strong_count(call);
+            tokio::time::sleep(STEP).await;
+            if Arc::strong_count(call) <= readers {
+                return;
+            }
+        }
     }
 
     fn close(&self, call: &Arc<Call<T>>) {
-        let mut open = self.open.lock();
-        if Arc::ptr_eq(&open, call) {
-            *open = Arc::default();
+        let mut state = self.0.lock();
+        if Arc::ptr_eq(&state.open, call) {
+            (state.open, state.last) = (Arc::default(), Arc::downgrade(call));
         }
     }
 }
@@ -97,7 +125,7 @@ mod tests {
     impl Api {
         fn in_a_rush() -> Self {
             let api = Self::default();
-            while api.gathering.pace.try_take() {}
+            api.gathering.0.lock().overlapped = Some(Instant::now());
             api
         }
 
@@ -125,8 +153,17 @@ mod tests {
     #[tokio::test]
     async fn no_reader_joins_a_call_that_has_begun() {
         let api = Api::default();
-        assert_eq!(join_all(["a", "a"].map(|key| api.read(key))).await, ["a", "a"].map(only));
-        assert_eq!(*api.calls.lock(), ["a", "a"]);
+        assert_eq!(join_all(["a", "a", "b"].map(|key| api.read(key))).await, ["a", "a", "b"].map(only));
+        assert_eq!(*api.calls.lock(), ["a", "a b"]);
+    }
+
+    #[tokio::test]
+    async fn a_lone_reader_never_waits() {
+        let gathering = Gathering::default();
+        for _ in 0..10 {
+            let read = gathering.read(&["a"], |keys| async { Ok(keys) }, |item, key| item == key);
+            assert_eq!(read.now_or_never(), Some(only("a")));
+        }
     }
 
     #[tokio::test]

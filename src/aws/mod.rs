@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 
-pub use self::balancers::Odds;
+use self::balancers::Answer;
 pub use self::elb::{DESCRIBE_TAGS, SET_CERTIFICATE};
 use self::elb_pacing::ElbPacing;
 pub use self::elbv2::DESCRIBE_TARGET_GROUPS;
@@ -64,9 +64,9 @@ pub struct Aws {
 /// The reads that Services can share.
 #[derive(Default)]
 struct Gatherings {
-    classics: Gathering<aws_sdk_elasticloadbalancing::types::LoadBalancerDescription>,
+    classics: Gathering<Answer<aws_sdk_elasticloadbalancing::types::LoadBalancerDescription>>,
     classic_tags: Gathering<(String, Tags)>,
-    networks: Gathering<aws_sdk_elasticloadbalancingv2::types::LoadBalancer>,
+    networks: Gathering<Answer<aws_sdk_elasticloadbalancingv2::types::LoadBalancer>>,
     network_tags: Gathering<(String, Tags)>,
     target_groups: Gathering<TargetGroup>,
     groups_by_id: Gathering<Group>,

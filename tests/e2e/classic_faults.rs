@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aws_sim::{Call, Fault};
-use testbed::{Bed, NewService, Service, ServiceEdit};
+use testbed::{Bed, NewService, Proxy, Service, ServiceEdit};
 
 use crate::bed;
 use crate::classic::{backends_become, balancer, cluster, delete, own_group, reasons, rules, serve};
@@ -52,6 +52,29 @@ async fn a_group_still_in_use_is_waited_for_and_holds_up_no_other_service() {
     bed.service_gone("two").await;
     assert_eq!(bed.aws.snapshot(), before);
     assert!(!reasons(&bed, "one").await.contains(&"SyncLoadBalancerFailed".into()));
+}
+
+#[tokio::test]
+async fn a_load_balancer_that_is_just_finished_follows_the_nodes_while_other_creations_wait() {
+    let bed = bed().await;
+    let mut nodes = bed.add_nodes(1).await;
+    let proxy = Proxy::start(&bed).await;
+    bed.controller().flag(proxy.flag()).flag("--concurrent-service-syncs=1").start().await;
+    serve(&bed, NewService::named("old")).await;
+    let finishing = bed.aws.inject(Fault::hold().on("ConfigureHealthCheck"));
+    bed.kube.add_service(NewService::named("new")).await;
+    bed.eventually("the new one is nearly made", async || finishing.hits() > 0).await;
+    bed.aws.inject(Fault::hold().on("CreateLoadBalancer"));
+    for name in ["next", "last", "very-last"] {
+        bed.kube.add_service(NewService::named(name)).await;
+    }
+    nodes.extend(bed.add_nodes(1).await);
+    backends_become(&bed, "old", &Vec::from_iter(&nodes)).await;
+
+    // Its own status comes to the controller too late.
+    proxy.hold_watches();
+    finishing.clear();
+    backends_become(&bed, "new", &Vec::from_iter(&nodes)).await;
 }
 
 #[tokio::test]

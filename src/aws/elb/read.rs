@@ -1,10 +1,10 @@
-//! Reading one load balancer, always by name: the region is never listed.
+//! Reading one load balancer by name.
 
 use std::collections::BTreeMap;
 
 use aws_sdk_elasticloadbalancing::types as sdk;
 
-use crate::aws::{Aws, AwsError, Odds, present};
+use crate::aws::{Aws, AwsError, present};
 use crate::cluster::Tags;
 use crate::lb::classic::{Attributes, Classic, HealthCheck, Listener, Protocol};
 use crate::machine::InstanceId;
@@ -16,8 +16,8 @@ pub const PAGE_SIZE: i32 = 400;
 
 impl Aws {
     /// `None` only when AWS says that there is none.
-    pub async fn classic(&self, name: &str, odds: Odds) -> Result<Option<Classic>, AwsError> {
-        self.describe_classic(name, odds, classic).await
+    pub async fn classic(&self, name: &str) -> Result<Option<Classic>, AwsError> {
+        self.describe(name, classic).await
     }
 
     pub async fn classic_attributes(&self, name: &str) -> Result<Attributes, AwsError> {

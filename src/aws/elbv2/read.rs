@@ -6,7 +6,7 @@ use aws_sdk_elasticloadbalancingv2::operation::describe_target_groups::builders:
 use aws_sdk_elasticloadbalancingv2::types as sdk;
 
 use crate::aws::elb::{PAGE_SIZE, in_batches, small};
-use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, Odds, all_pages, present};
+use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, all_pages, present};
 use crate::cluster::Tags;
 use crate::lb::classic;
 use crate::lb::network::{
@@ -18,8 +18,8 @@ pub const DESCRIBE_TARGET_GROUPS: &str = "DescribeTargetGroups";
 
 impl Aws {
     /// Without its listeners and attributes. `None` only when AWS says that there is none.
-    pub async fn network(&self, name: &str, odds: Odds) -> Result<Option<Network>, AwsError> {
-        self.describe_network(name, odds, network).await
+    pub async fn network(&self, name: &str) -> Result<Option<Network>, AwsError> {
+        self.describe(name, network).await
     }
 
     pub async fn listeners(&self, balancer: &str) -> Result<BTreeMap<u16, Attached>, AwsError> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{bail, ensure};
 
 use super::choice::Lot;
-use crate::aws::{Aws, AwsError, Instance, Odds, RouteTable};
+use crate::aws::{Aws, AwsError, Instance, RouteTable};
 use crate::cluster::{CLUSTER_TAG_PREFIX, Cluster, LEGACY_CLUSTER_TAG, Tags};
 use crate::commands::setup;
 use crate::k8s::client::Kube;
@@ -102,7 +102,7 @@ impl Living {
         for (lot, balancer) in lots.iter().filter_map(|lot| Some((lot, lot.balancer.as_ref()?))) {
             let mut backends = BTreeSet::new();
             if balancer.found.kind == Kind::Classic {
-                backends.extend(aws.classic(&lot.name, Odds::Unknown).await?.into_iter().flat_map(|it| it.instances));
+                backends.extend(aws.classic(&lot.name).await?.into_iter().flat_map(|it| it.instances));
             }
             for group in &lot.target_groups {
                 backends.extend(aws.targets(group).await?.into_iter().map(|target| target.instance));

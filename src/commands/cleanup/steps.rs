@@ -8,7 +8,6 @@ use super::choice::Lot;
 use super::inventory::Balancer;
 use super::proof;
 use super::sweep::Sweep;
-use crate::aws::Odds;
 use crate::lb::backends::Backends;
 use crate::lb::plan::{Peers, Situation};
 use crate::lb::policy::{Identity, Kind, UID_TAG};
@@ -89,7 +88,7 @@ impl Sweep<'_> {
 
     /// Leaves `seen` without it if it has gone by itself.
     async fn read_balancer(&mut self, Balancer { found, .. }: &Balancer, seen: &mut Seen) -> anyhow::Result<()> {
-        let Some(now) = self.aws.balancer_named(&found.name, found.kind, Odds::Unknown).await? else {
+        let Some(now) = self.aws.balancer_named(&found.name, found.kind).await? else {
             self.gone.insert(found.hostname.clone());
             return Ok(());
         };
@@ -97,8 +96,8 @@ impl Sweep<'_> {
         let is_same = now.iter().any(|now| now.hostname == found.hostname && now.tags == found.tags);
         ensure!(is_same, "it has changed since it was listed; run cleanup again");
         if found.kind == Kind::Classic {
-            seen.classic = self.aws.classic(&found.name, Odds::Unknown).await?;
-        } else if let Some(mut network) = self.aws.network(&found.name, Odds::Unknown).await? {
+            seen.classic = self.aws.classic(&found.name).await?;
+        } else if let Some(mut network) = self.aws.network(&found.name).await? {
             network.attributes = self.aws.network_attributes(&network.arn).await?;
             seen.network = Some(network);
         }

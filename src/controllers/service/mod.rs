@@ -42,8 +42,8 @@ use crate::lb::observe::Account;
 use crate::lb::policy::Policy;
 use crate::lb::{apply, fleet};
 
-/// ELB's 10 calls a second are used up by about this many Services at a time.
-const DEFAULT_CONCURRENCY: usize = 8;
+/// Enough to use up ELB's 10 calls a second, and for most reads to be shared.
+const DEFAULT_CONCURRENCY: usize = 16;
 /// The first Node change is acted on at once; those that follow within this time are taken together.
 const NODE_PAUSE: Duration = Duration::from_secs(1);
 /// How long we put up with a Service that changes faster than our watch shows.
@@ -182,8 +182,7 @@ impl Controller {
     /// Does what is due for one key, and tells when to come back.
     async fn visit(&self, key: &Arc<str>) -> Option<Instant> {
         let asked = Instant::now();
-        let is_new = self.services.get(key).is_some_and(|it| it.hostname.is_none() && self.account.policy.serves(&it));
-        let _turn = if is_new { &self.creating } else { &self.changing }.acquire().await;
+        let _turn = if self.awaits_creation(key) { &self.creating } else { &self.changing }.acquire().await;
 
         let (policy, service) = (&self.account.policy, self.services.get(key));
         let mut memory = match (self.recall(key, service.as_deref()), &service) {
@@ -213,6 +212,13 @@ impl Controller {
         next
     }
 
+    /// The status alone does not tell, since our watch shows it only after the pass that wrote it.
+    fn awaits_creation(&self, key: &str) -> bool {
+        let Some(service) = self.services.get(key).filter(|it| self.account.policy.serves(it)) else { return false };
+        let is_made = |memory: &Memory| memory.service.uid == service.uid && memory.fulfilled.is_some();
+        service.hostname.is_none() && !self.memories.lock().get(key).is_some_and(is_made)
+    }
+
     /// A predecessor of the same name is cleaned up under a key of its own, so that it does not hold up `service`.
     fn recall(&self, key: &str, service: Option<&Service>) -> Option<Memory> {
         let mut memories = self.memories.lock();
@@ -223,6 +229,7 @@ impl Controller {
         let orphan: Arc<str> = format!("{key}/{}", memory.service.uid).into();
         memories.insert(orphan.clone(), memory);
         self.queue.add(orphan);
+        self.endpoints.release(key);
         None
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Account;
-use crate::aws::{AwsError, DESCRIBE_TAGS, Odds};
+use crate::aws::{AwsError, DESCRIBE_TAGS};
 use crate::k8s::service::Service;
 use crate::lb::names;
 use crate::lb::ownership::{self, Claim, Found, ORIGIN_TAG};
@@ -61,7 +61,7 @@ impl Account {
 
     /// An NLB without its tags, to see whether AWS is still setting it up.
     pub async fn state_of(&self, name: &str) -> Result<Option<Found>, AwsError> {
-        Ok(self.aws.balancer_named(name, Kind::Network, Odds::Likely).await?.map(|it| it.found))
+        Ok(self.aws.balancer_named(name, Kind::Network).await?.map(|it| it.found))
     }
 
     /// At least one identity, the likeliest first.
@@ -72,10 +72,9 @@ impl Account {
         }
         let is_ours = |found: &Arc<Found>| policy.claim(service, found) == Claim::Ours;
         let mut met = Vec::new();
-        for (place, (name, kind)) in self.candidates(service, clues).into_iter().enumerate() {
+        for (name, kind) in self.candidates(service, clues) {
             if finds_all || !met.iter().any(is_ours) {
-                let odds = if place == 0 && service.hostname.is_some() { Odds::Likely } else { Odds::Unknown };
-                met.extend(self.read_named(&name, kind, odds).await?.map(Arc::new));
+                met.extend(self.read_named(&name, kind).await?.map(Arc::new));
             }
         }
         if !clues.are_complete && !met.iter().any(is_ours) {
@@ -102,8 +101,8 @@ impl Account {
         candidates
     }
 
-    async fn read_named(&self, name: &str, kind: Kind, odds: Odds) -> Result<Option<Found>, AwsError> {
-        let Some(untagged) = self.aws.balancer_named(name, kind, odds).await? else { return Ok(None) };
+    async fn read_named(&self, name: &str, kind: Kind) -> Result<Option<Found>, AwsError> {
+        let Some(untagged) = self.aws.balancer_named(name, kind).await? else { return Ok(None) };
         let tagged = self.if_optional(self.aws.with_tags(std::slice::from_ref(&untagged))).await?;
         Ok(tagged.and_then(|mut it| it.pop()).or(Some(untagged.found)))
     }
@@ -148,12 +147,10 @@ impl Account {
         let mut seen = Seen::default();
         let Some(found) = &identity.found else { return Ok(seen) };
         if found.kind == Kind::Classic {
-            seen.classic =
-                self.aws.classic(&found.name, Odds::Likely).await?.filter(|it| it.hostname == found.hostname);
+            seen.classic = self.aws.classic(&found.name).await?.filter(|it| it.hostname == found.hostname);
             seen.tags = seen.classic.as_ref().and(found.tags.clone());
         } else {
-            seen.network =
-                self.aws.network(&found.name, Odds::Likely).await?.filter(|it| it.hostname == found.hostname);
+            seen.network = self.aws.network(&found.name).await?.filter(|it| it.hostname == found.hostname);
             seen.network.iter_mut().for_each(|network| network.tags.clone_from(&found.tags));
         }
         Ok(seen)
@@ -168,7 +165,7 @@ impl Account {
         };
         let Some(uid) = tags.get(UID_TAG).filter(|_| self.policy.provider.owned_by_tags) else { return Ok(()) };
         for _ in 0..LOOKS_AT_NEW {
-            match self.read_named(name, kind, Odds::Unknown).await {
+            match self.read_named(name, kind).await {
                 Ok(Some(found)) if found.tags.as_ref().and_then(|tags| tags.get(UID_TAG)) == Some(uid) => return Ok(()),
                 Ok(Some(_)) => {
                     let message = format!("{name} exists already, and its tags are not this Service's");

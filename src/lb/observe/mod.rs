@@ -19,7 +19,7 @@ use super::policy::{Identity, Kind, Policy};
 use super::rights::Rights;
 use super::seen::{Seen, Subnet};
 use super::spec::{Balancer, Spec};
-use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, Odds, SET_CERTIFICATE};
+use crate::aws::{Aws, AwsError, DESCRIBE_TAGS, SET_CERTIFICATE};
 use crate::cluster::Tags;
 use crate::k8s::node::Node;
 
@@ -129,10 +129,8 @@ impl Account {
         let mut seen = if identity.is_located {
             self.read_located(identity).await?
         } else {
-            let (classic, network) = tokio::try_join!(
-                self.aws.classic(&identity.name, Odds::Unknown),
-                self.aws.network(&identity.name, Odds::Unknown)
-            )?;
+            let (classic, network) =
+                tokio::try_join!(self.aws.classic(&identity.name), self.aws.network(&identity.name))?;
             Seen { classic, network, ..Seen::default() }
         };
         if let Some(network) = seen.network.as_mut().filter(|_| identity.is_located) {
@@ -176,13 +174,13 @@ impl Account {
         }
         let mut seen = Seen::default();
         if kind == Kind::Network {
-            seen.network = self.aws.network(&identity.name, Odds::Unknown).await?;
+            seen.network = self.aws.network(&identity.name).await?;
         }
         if seen.network.is_none() {
-            seen.classic = self.aws.classic(&identity.name, Odds::Unknown).await?;
+            seen.classic = self.aws.classic(&identity.name).await?;
         }
         if kind != Kind::Network && seen.classic.is_none() {
-            seen.network = self.aws.network(&identity.name, Odds::Unknown).await?;
+            seen.network = self.aws.network(&identity.name).await?;
         }
         Ok(seen)
     }

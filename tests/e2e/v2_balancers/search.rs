@@ -27,6 +27,36 @@ async fn a_load_balancer_that_only_its_tags_lead_to_is_neither_made_twice_nor_lo
 }
 
 #[tokio::test]
+async fn services_share_their_look_ups_and_one_that_misses_misleads_no_other() {
+    let (bed, _, mut controller) = cluster().await;
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let mut hosts = Vec::new();
+    for name in names {
+        hosts.push(serve(&bed, service(name, &["80"], "type=classic")).await);
+    }
+    // A listing that fits on a page settles which name is unknown. One that does not proves nothing.
+    for at_most in [None, Some(2)] {
+        controller.stop().await;
+        let gone = bed.published("d").await;
+        bed.aws.edit(|aws| aws.classic_balancers.retain(|_, it| it.dns_name != gone));
+        bed.aws.configure(|settings| settings.paging.at_most = at_most);
+        let mark = bed.mark();
+        controller = controller.launch().start().await;
+        visited(&controller, &names).await;
+        bed.eventually("d is made anew", async || bed.published("d").await != gone).await;
+
+        let calls = bed.aws.calls_since(mark.aws);
+        assert!(calls.iter().any(|call| call.param("LoadBalancerNames.member.3").is_some()), "no call was shared");
+        assert_eq!(calls.iter().filter(|call| call.action == "CreateLoadBalancer").count(), 1);
+        for (name, host) in names.iter().zip(&hosts).filter(|(name, _)| **name != "d") {
+            assert_serves(&bed, CLIENT, &ready(&bed, name).await, "80");
+            assert_eq!(bed.published(name).await, *host);
+        }
+        ready(&bed, "d").await;
+    }
+}
+
+#[tokio::test]
 async fn of_two_services_that_ask_for_one_name_at_once_one_gets_it() {
     let (bed, _) = bed_with_nodes().await;
     for name in ["one", "two"] {
