@@ -131,7 +131,9 @@ impl ElbPacing {
     fn note_throttling(&self, action: &str, now: Instant) {
         let (mut buckets, own, common) = (self.0.lock(), Category::of(action) as usize, Category::Common as usize);
         let emptier = if buckets[own].count(now) <= buckets[common].count(now) { own } else { common };
-        buckets[emptier].tokens = buckets[emptier].tokens.min(0.0);
+        // The SDK tries again within about a second, unseen by our count. If a token has come by then, it takes it.
+        let retried = if buckets[emptier].refill > 1.0 { 1.0 } else { 0.0 };
+        buckets[emptier].tokens = buckets[emptier].tokens.min(0.0) - retried;
         for bucket in [own, common] {
             (buckets[bucket].binds_until, buckets[bucket].trial_gap) = (now + BINDING, FIRST_TRIAL_GAP);
         }
@@ -204,6 +206,6 @@ mod tests {
         assert_eq!(time_for(&pacing, Category::Common, 40, start), Duration::ZERO);
         pacing.note_throttling("CreateLoadBalancer", start);
         assert_eq!(pacing.take(Category::Creation, start), AT_ONCE);
-        assert_eq!(time_for(&pacing, Category::Common, 1, start).as_millis(), 105);
+        assert_eq!(time_for(&pacing, Category::Common, 1, start).as_millis(), 210);
     }
 }
