@@ -197,7 +197,7 @@ mod tests {
         assert_eq!(pacing.take(Category::Registration, start), AT_ONCE);
         assert_eq!(pacing.take(Category::Common, start), AT_ONCE);
 
-        assert_eq!(time_for(&pacing, Category::Creation, 30, start + BINDING).as_secs(), 0);
+        assert_eq!(time_for(&pacing, Category::Creation, 30, start + BINDING).as_millis(), 1020);
     }
 
     #[test]
