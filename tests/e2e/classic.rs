@@ -178,7 +178,7 @@ async fn backends_follow_the_nodes_and_their_labels() {
 }
 
 #[tokio::test]
-async fn a_joining_node_costs_two_elb_calls_for_each_service_and_one_shared_look_up() {
+async fn a_joining_node_costs_at_most_two_elb_calls_for_each_service_and_one_shared_look_up() {
     let (bed, mut nodes, controller) = cluster().await;
     let services = ["one", "two", "three"];
     for name in services {
@@ -198,7 +198,13 @@ async fn a_joining_node_costs_two_elb_calls_for_each_service_and_one_shared_look
         backends_become(&bed, name, &Vec::from_iter(&nodes)).await;
     }
     let calls = bed.aws.calls_since(mark);
-    assert_eq!(calls.iter().filter(|call| call.api == Api::Elb).count(), 2 * services.len());
+    let (writes, reads): (Vec<_>, Vec<_>) =
+        calls.iter().filter(|call| call.api == Api::Elb).partition(|call| call.is_write());
+    assert_eq!(writes.len(), services.len());
+    // Each load balancer is read once, though some may share the call.
+    let names_read = reads.iter().flat_map(|call| call.params.keys()).filter(|it| it.starts_with("LoadBalancerName"));
+    assert_eq!(names_read.count(), services.len());
+    assert!(reads.len() <= services.len());
     assert!(!calls.iter().any(|call| call.action.contains("SecurityGroup")));
     // The node controller may look the newcomer up as well.
     assert!(calls.iter().filter(|call| call.action == "DescribeInstances").count() <= 2);

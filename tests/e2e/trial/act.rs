@@ -9,9 +9,18 @@ pub enum Kind {
     Network,
 }
 
+const FIRST_NODE_PORT: u16 = 30000;
+const BAND_WIDTH: u16 = 200;
+
 /// The API server can keep a node port for minutes after a write that raced with another. The same port of the next band
 /// then stands in, and an [`super::Ending`] does not tell them apart.
-pub(super) const BANDS: [u16; 3] = [30000, 31000, 32000];
+pub(super) fn bands() -> impl Iterator<Item = u16> {
+    (FIRST_NODE_PORT..).step_by(BAND_WIDTH.into()).take(13)
+}
+
+pub(super) fn in_first_band(port: u16) -> u16 {
+    FIRST_NODE_PORT + (port - FIRST_NODE_PORT) % BAND_WIDTH
+}
 
 /// Nodes and Services are known by number. Node `n` has the pod CIDR `100.96.n.0/24`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +56,8 @@ impl Wish {
     pub const FRIENDS: &str = "192.0.2.0/24";
 
     fn ports(self, service: u8, band: u16) -> Vec<String> {
-        let first = band + 100 + 10 * u16::from(service);
+        let first = band + 3 * u16::from(service);
+        assert!(first + 2 < band + BAND_WIDTH, "a band has no room for Service {service}");
         let second = self.second_port.then(|| format!("8080:{}", first + 2));
         [format!("80:{}", first + u16::from(self.moved_node_port))].into_iter().chain(second).collect()
     }

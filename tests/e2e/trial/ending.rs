@@ -6,6 +6,8 @@ use aws_sim::{Account, InstanceState, Tags};
 use serde_json::{Value, json};
 use testbed::Bed;
 
+use super::act::in_first_band;
+
 const SERVICE_TAG: &str = "kubernetes.io/service-name";
 
 /// One line for each object, so that a difference reads well.
@@ -59,10 +61,11 @@ impl Ending {
         let stopped =
             Vec::from_iter(aws.instances.values().filter(|it| it.state == InstanceState::Stopped).map(|it| &*it.id));
         aliases.sort_by_key(|(id, _)| std::cmp::Reverse(id.len()));
-        let node_port = regex_lite::Regex::new(r"\b3[12](\d{3})\b").unwrap();
+        let node_port = regex_lite::Regex::new(r"\b3[012]\d{3}\b").unwrap();
         let lines = objects.into_iter().enumerate().map(|(place, (kind, object))| {
             let text = aliases.iter().fold(object.to_string(), |text, (id, alias)| text.replace(id, alias));
-            let text = node_port.replace_all(&text, "30$1");
+            let text = node_port
+                .replace_all(&text, |port: &regex_lite::Captures| in_first_band(port[0].parse().unwrap()).to_string());
             (place, format!("{kind} {}", in_order(serde_json::from_str(&text).unwrap(), &stopped)))
         });
         let mut ending = BTreeSet::new();
