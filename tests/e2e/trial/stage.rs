@@ -237,7 +237,20 @@ impl Stage {
         let served = self.services.values().flatten().count();
         equal((listed.len() - 1, self.bed.aws.read(|aws| balancers(aws).len())), (self.services.len(), served))
             .map_err(|seen| format!("the numbers of Services and load balancers are {seen}"))?;
+        self.bed.aws.read(|aws| self.has_no_dead_target(aws))?;
         self.has_only_waiting_left().await
+    }
+
+    /// No packet reaches a dead instance either way, so tracing them does not show whether it has been deregistered.
+    fn has_no_dead_target(&self, aws: &Account) -> Result<(), String> {
+        let classic = aws.classic_balancers.values().flat_map(|it| &it.instances);
+        let listeners = aws.network_balancers.values().flat_map(|it| it.listeners.values());
+        let groups = listeners.filter_map(|it| aws.target_group_by_arn(&it.target_group_arn));
+        let mut registered = classic.chain(groups.flat_map(|it| &it.targets).map(|it| &it.id));
+        match registered.find(|id| self.nodes.values().all(|member| member.instance.id != **id)) {
+            Some(id) => Err(format!("{id} has no Node and is still registered")),
+            None => Ok(()),
+        }
     }
 
     fn has_no_leak(&self, aws: &Account) -> Result<(), String> {
