@@ -156,15 +156,18 @@ async fn serve(State(shared): State<Arc<Shared>>, request: axum::extract::Reques
         _ => {}
     }
     head.headers.remove(header::HOST);
-    let Ok(response) = shared.upstream.send(http::Request::from_parts(head, body.into())).await else {
-        return broken();
-    };
+    let request = http::Request::from_parts(head, body.into());
+    if matches!(fate, Fate::WithholdReply) {
+        // In a task of its own, so that it lands and is counted even if its sender has died by now.
+        tokio::spawn(async move {
+            let _ = shared.upstream.send(request).await;
+            *lock(&shared.withheld) += 1;
+        });
+        return std::future::pending().await;
+    }
+    let Ok(response) = shared.upstream.send(request).await else { return broken() };
     match fate {
         Fate::LoseReply => broken(),
-        Fate::WithholdReply => {
-            *lock(&shared.withheld) += 1;
-            std::future::pending().await
-        }
         _ if passing.is_watch() && response.status().is_success() => {
             response.map(|events| disturbed(Body::new(events), watches, at_start))
         }
