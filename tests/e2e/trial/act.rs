@@ -9,17 +9,16 @@ pub enum Kind {
     Network,
 }
 
-const FIRST_NODE_PORT: u16 = 30000;
 const BAND_WIDTH: u16 = 200;
 
 /// The API server can keep a node port for minutes after a write that raced with another. The same port of the next band
 /// then stands in, and an [`super::Ending`] does not tell them apart.
-pub(super) fn bands() -> impl Iterator<Item = u16> {
-    (FIRST_NODE_PORT..).step_by(BAND_WIDTH.into()).take(13)
-}
+///
+/// The bands hold no port that another test names, since a kept port outlasts the test on its control plane.
+pub(super) const BANDS: [u16; 10] = [30100, 30500, 30700, 31100, 31300, 31500, 31700, 32100, 32300, 32500];
 
 pub(super) fn in_first_band(port: u16) -> u16 {
-    FIRST_NODE_PORT + (port - FIRST_NODE_PORT) % BAND_WIDTH
+    BANDS[0] + (port - BANDS[0] % BAND_WIDTH) % BAND_WIDTH
 }
 
 /// Nodes and Services are known by number. Node `n` has the pod CIDR `100.96.n.0/24`.

@@ -7,7 +7,7 @@ use aws_sim::{Account, Api, Check, Instance, Invariant};
 use serde_json::Value;
 use testbed::{Bed, Controller, Launch, NewNode, Pass, Proxy, SHUTDOWN_TAINT, ServiceEdit, ZONES, equal};
 
-use super::act::bands;
+use super::act::BANDS;
 use super::ending::balancers;
 use super::guard::{Asked, STRANGER, guard};
 use super::{Act, Ending, Wish};
@@ -298,7 +298,7 @@ impl Stage {
 }
 
 async fn in_some_band<F: Future<Output = Result<testbed::Service, impl std::fmt::Display>>>(write: impl Fn(u16) -> F) {
-    for band in bands() {
+    for band in BANDS {
         match write(band).await {
             Ok(_) => return,
             Err(error) => assert!(error.to_string().contains("already allocated"), "{error}"),
