@@ -28,6 +28,8 @@ impl Kube {
     pub async fn events(&self, kind: &str, name: &str) -> Vec<Event> {
         let mut events =
             self.list(&format!("events?fieldSelector=involvedObject.kind={kind},involvedObject.name={name}")).await;
+        // The API server's periodic repair of its allocations warns of a Service that it meets half made.
+        events.retain(|event| !["ClusterIPNotAllocated", "PortNotAllocated"].contains(&text(&event["reason"])));
         events.sort_by_key(|event| text(&event["metadata"]["resourceVersion"]).parse::<u64>().ok());
         let reduce = |event: &Value| Event {
             kind: text(&event["type"]).into(),
